@@ -1,0 +1,1 @@
+"""Sources yield Arrow batches; sinks take labels."""

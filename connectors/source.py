@@ -1,0 +1,89 @@
+"""What every source offers: a schema, a sample, and parts that stream in pieces.
+
+A source is a sequence of parts (a file, a table). A part is the unit of identity: summaries
+record which parts they hold. A piece is a run of a part's rows that can be read on its own (a
+row group), and so the unit of parallel reading. Parts and pieces come in row order.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read. Columns in `as_codes` may arrive as dictionaries where that is cheaper."""
+
+    columns: tuple[str, ...]
+    as_codes: frozenset[str] = frozenset()
+    batch_rows: int = 65_536
+
+
+class Piece(ABC):
+    """A run of rows. Pieces of one source may be read at once, each on its own thread."""
+
+    rows: int | None = None
+    """The row count where it is known without reading; a hint, which a footer can get wrong."""
+
+    portable: bool = False
+    """Whether the piece can be pickled and read in another process."""
+
+    @abstractmethod
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        """Yield the requested columns, in the request's order, at most `batch_rows` at a time."""
+
+
+class Part(ABC):
+    """A file, table or query."""
+
+    key: str | None = None
+    """Where the part lives, such as its absolute path; None for data in memory and streams."""
+
+    resumable: bool = False
+    """Whether every read gives the rows in the same order, so that `start` is exact."""
+
+    def fingerprint(self, columns: Sequence[str]) -> str | None:
+        """A digest of the content, equal for a copy and different after a rewrite."""
+        return None
+
+    @abstractmethod
+    def pieces(self, start: int = 0) -> Sequence[Piece]:
+        """The pieces that hold the rows from `start` on."""
+
+
+class Source(ABC):
+    """An open table. Anything that goes wrong in reading it is a `TallytreeError`."""
+
+    label: str
+    """How messages name the source, already quoted."""
+
+    schema: pa.Schema
+    parts: Sequence[Part]
+
+    rows: int | None = None
+    """The row count where it is cheap to know; a hint for progress and sampling."""
+
+    rereadable: bool = True
+    """False for a stream, which gives its rows once."""
+
+    paths: Sequence[str] = ()
+    """The files that it reads, which no output may replace."""
+
+    @abstractmethod
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        """About `rows` rows from across the source, in row order; all of a smaller source.
+
+        A stream gives its first rows, and gives them again when it is read.
+        """
+
+    def close(self) -> None:  # noqa: B027 - most sources hold nothing open
+        """Release what the source opened, and nothing that the user passed in."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Cluster tables far larger than memory."""

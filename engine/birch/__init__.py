@@ -1,0 +1,1 @@
+"""The numeric part of an entry: count, mean, squared deviations and their distances."""

@@ -1,0 +1,1 @@
+"""The categorical part of an entry: counts, mode and mismatch distance."""

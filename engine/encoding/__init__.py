@@ -1,0 +1,1 @@
+"""From Arrow columns to arrays: column roles, value dictionaries and numeric scaling."""

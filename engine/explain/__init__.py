@@ -1,0 +1,1 @@
+"""Segments for people and warehouses: descriptions, the report and SQL."""
