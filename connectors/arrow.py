@@ -1,0 +1,154 @@
+"""Tables in memory, datasets and one-shot streams: anything that speaks Arrow."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from tallytree.connectors.columns import Columns, declare, rows_per_batch
+from tallytree.connectors.failures import explained
+from tallytree.connectors.sampling import cut, gather, windows
+from tallytree.connectors.source import Part, Piece, Request, Source
+from tallytree.errors import TallytreeError
+
+_PIECE_ROWS = 1 << 19
+
+
+class _ArrowSource(Source, Part):
+    """A source that is its own only part."""
+
+    def __init__(self, schema: pa.Schema, label: str, problems: Mapping[str, str]) -> None:
+        self.label = label
+        self.schema = declare(schema, label)
+        self._columns = Columns(label, self.schema, problems)
+
+    @property
+    def parts(self) -> Sequence[Part]:  # type: ignore[override]
+        return [self]  # Stored, the cycle would keep a large table alive after its last use.
+
+    def _reading(self) -> AbstractContextManager[None]:
+        # The producer is the user's code or a driver, and can raise anything.
+        return explained(f"Cannot read {self.label}", "Check what produces it.", (Exception,))
+
+    def _conformed(
+        self, batches: Iterable[pa.RecordBatch], request: Request
+    ) -> Iterator[pa.RecordBatch]:
+        self._columns.check(request.columns)
+        size = rows_per_batch(request)
+        with self._reading():
+            for batch in batches:
+                for start in range(0, batch.num_rows, size):
+                    rows = min(size, batch.num_rows - start)
+                    arrays = [batch.column(name).slice(start, rows) for name in request.columns]
+                    yield self._columns.conform(arrays, rows, request)
+
+    def _piece(
+        self, read: Callable[[Request], Iterable[pa.RecordBatch]], rows: int | None
+    ) -> Piece:
+        return _LocalPiece(lambda request: self._conformed(read(request), request), rows)
+
+
+@dataclass
+class _LocalPiece(Piece):
+    read: Callable[[Request], Iterator[pa.RecordBatch]]
+    rows: int | None
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        return self.read(request)
+
+
+class TableSource(_ArrowSource):
+    """A table in memory. `problems` are the columns that could not be brought into it."""
+
+    resumable = True
+    rows: int
+
+    def __init__(self, table: pa.Table, label: str, problems: Mapping[str, str]) -> None:
+        super().__init__(table.schema, label, problems)
+        self._table = table
+        self.rows = table.num_rows
+
+    def pieces(self, start: int = 0) -> list[Piece]:
+        firsts = range(start, self.rows, _PIECE_ROWS)
+        return [self._run(range(first, min(first + _PIECE_ROWS, self.rows))) for first in firsts]
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        batches = (self._run(run).batches(request) for run in windows(self.rows, rows))
+        return gather(chain.from_iterable(batches), self._columns, request)
+
+    def _run(self, run: range) -> Piece:
+        return self._piece(lambda _: self._table.slice(run.start, len(run)).to_batches(), len(run))
+
+
+class DatasetSource(_ArrowSource):
+    """A pyarrow dataset, which is scanned anew for each read."""
+
+    resumable = True
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__(dataset.schema, "the Arrow dataset", {})
+        self._dataset = dataset
+        self.paths = list(getattr(dataset, "files", ()))
+
+    def pieces(self, start: int = 0) -> list[Piece]:
+        return [self._piece(lambda r: cut(self._scan(r), [range(start, sys.maxsize)]), None)]
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        with self._reading():
+            runs = windows(self._dataset.count_rows(), rows)
+        batches = self._conformed(cut(self._scan(request), runs), request)
+        return gather(batches, self._columns, request)
+
+    def _scan(self, request: Request) -> Iterator[pa.RecordBatch]:
+        from pyarrow.dataset import field  # Loaded already, by whoever made the dataset.
+
+        yield from self._dataset.to_batches(
+            columns={name: field(name) for name in request.columns},
+            batch_size=rows_per_batch(request),
+            batch_readahead=1,
+            fragment_readahead=1,
+        )
+
+
+class StreamSource(_ArrowSource):
+    """A reader, which gives its rows once. Those that a sample takes are held for the read."""
+
+    rereadable = False
+
+    def __init__(self, reader: pa.RecordBatchReader) -> None:
+        super().__init__(reader.schema, "the Arrow stream", {})
+        self._reader = reader
+        self._held: deque[pa.RecordBatch] = deque()
+        self._used = False
+
+    def pieces(self, start: int = 0) -> list[Piece]:
+        return [self._piece(lambda _: cut(self._drain(), [range(start, sys.maxsize)]), None)]
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        self._refuse_used()
+        held = sum(batch.num_rows for batch in self._held)
+        with self._reading():
+            while held < rows and (batch := next(self._reader, None)) is not None:
+                self._held.append(batch)
+                held += batch.num_rows
+        batches = self._conformed(cut(self._held, [range(rows)]), request)
+        return gather(batches, self._columns, request)
+
+    def _drain(self) -> Iterator[pa.RecordBatch]:
+        self._refuse_used()
+        self._used = True
+        while self._held:
+            yield self._held.popleft()
+        yield from self._reader
+
+    def _refuse_used(self) -> None:
+        if self._used:
+            raise TallytreeError(
+                "The Arrow stream is used up: it gives its rows once. Open a new reader, or save "
+                "the rows as Parquet."
+            )

@@ -1,0 +1,119 @@
+"""A source's columns: one type for each across all parts, and batches that conform to it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallytree.connectors.failures import explained
+from tallytree.connectors.source import Request
+from tallytree.errors import TallytreeError, listing, no_such
+
+# Few Arrow kernels accept views, which is how polars hands over its text.
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The schema of a source, and why some of its columns cannot be read."""
+
+    label: str
+    schema: pa.Schema
+    problems: Mapping[str, str] = field(default_factory=dict)
+
+    def check(self, names: Iterable[str]) -> None:
+        """Refuse unknown and unreadable columns. Readers would drop them in silence."""
+        for name in names:
+            if self.schema.get_field_index(name) < 0:
+                raise no_such("column", name, self.label, self.schema.names)
+            if name in self.problems:
+                raise TallytreeError(self.problems[name])
+
+    def conform(self, arrays: Sequence[pa.Array], rows: int, request: Request) -> pa.RecordBatch:
+        """A batch of the requested columns, given in that order, with the schema's types."""
+        if not arrays:
+            return pa.RecordBatch.from_struct_array(
+                pa.Array.from_buffers(pa.struct([]), rows, [None], children=[])
+            )
+        converted = [
+            self._convert(array, name, name in request.as_codes)
+            for name, array in zip(request.columns, arrays, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(converted, names=list(request.columns))
+
+    def _convert(self, array: pa.Array, name: str, as_codes: bool) -> pa.Array:
+        declared = self.schema.field(name).type
+        coded = pa.types.is_dictionary(array.type)
+        keep_codes = coded and (as_codes or pa.types.is_dictionary(declared))
+        wanted = value_type(declared)
+        if (array.type.value_type if keep_codes else array.type) == wanted:
+            return array
+        if array.null_count == len(array):
+            return pa.nulls(len(array), wanted)
+        with explained(
+            f"Cannot read column {name!r} of {self.label} as {wanted}",
+            "Give it one type throughout, or leave it out.",
+        ):
+            if pa.types.is_run_end_encoded(array.type):
+                array = pc.run_end_decode(array)
+            # A safe cast refuses integers above 2**53, which a float column may well round.
+            safe = not pa.types.is_floating(wanted)
+            if not coded:
+                return array.cast(wanted, safe=safe)
+            values = array.dictionary.cast(wanted, safe=safe)
+            if keep_codes:
+                return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
+            return values.take(array.indices)
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    """The type of a column's values, however they are laid out."""
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        kind = kind.value_type
+    # Extension types written in Python need not be hashable.
+    return next((plain for view, plain in _WITHOUT_VIEWS.items() if kind == view), kind)
+
+
+def declare(fields: Iterable[pa.Field], label: str) -> pa.Schema:
+    """The schema that a source shows for these fields: unique names, no views, no metadata."""
+    declared = []
+    for column in fields:
+        kind = value_type(column.type)
+        if pa.types.is_dictionary(column.type):
+            kind = pa.dictionary(column.type.index_type, kind, column.type.ordered)
+        declared.append(pa.field(column.name, kind))
+    refuse_duplicates([column.name for column in declared], label)
+    return pa.schema(declared)
+
+
+def refuse_duplicates(names: Iterable[str], label: str) -> None:
+    """Columns are matched by name, so a name must mean one column."""
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise TallytreeError(
+            f"{label} has more than one column named {listing(repeated)}. Give each its own name."
+        )
+
+
+def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
+    """The narrowest type that holds the values of both, if there is one."""
+    if left == right or pa.types.is_null(right):
+        return left
+    if pa.types.is_null(left):
+        return right
+    schemas = [pa.schema([("", value_type(kind))]) for kind in (left, right)]
+    try:
+        merged = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+    if pa.types.is_dictionary(left) and pa.types.is_dictionary(right):
+        return pa.dictionary(pa.int32(), merged)
+    return merged
+
+
+def rows_per_batch(request: Request, row_bytes: float = 0) -> int:
+    """Fewer rows than asked for where a wide table would make a batch large."""
+    row_bytes = max(row_bytes, 8 * len(request.columns), 1)
+    return max(1, min(request.batch_rows, int(_BATCH_BYTES / row_bytes)))

@@ -1,0 +1,115 @@
+"""The types of CSV columns, decided by all of their values, and the SQL that converts them.
+
+DuckDB's own detection is seven times slower over a whole file, and still reads 0x1F as 31, rounds
+long IDs, and guesses whether 01/02/2024 is in January.
+"""
+
+from collections.abc import Collection
+from enum import IntFlag, auto
+
+import pyarrow as pa
+
+from tallytree.connectors.database import literal
+
+
+class Form(IntFlag):
+    """The ways in which text can be read. A column has those that all its values have."""
+
+    BLANK = auto()
+    MARKER = auto()  # Such as NA: null among numbers and dates, but a value among words.
+    INTEGER = auto()
+    POINT = auto()  # 1,234.5
+    COMMA = auto()  # 1.234,5
+    PLAIN = auto()  # Has no comma.
+    DATE = auto()
+    TIMESTAMP = auto()
+    ZONED = auto()
+
+
+TEXT = Form(0)
+ANY = ~TEXT
+
+_MARKERS = "'', 'NA', 'N/A', 'n/a', '#N/A', 'NULL', 'null', 'None', 'NaN', 'nan', '\\N', '?', '-'"
+_SPACES = " '\u00a0\u202f\u2019"  # What else separates thousands.
+_DAY = r"\d{4}-\d\d-\d\d"
+_TIME = _DAY + r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
+
+
+def _number(point: str, group: str) -> str:
+    """No leading zeros, which mark a code, and no more digits than a float keeps."""
+    whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}}){{1,4}}"
+    digits = rf"({whole})([{point}]\d*)?|[{point}]\d+|[1-9]\d+[{point}]\d+"
+    return rf"[-+\x{{2212}}]?(({digits})([eE][-+]?\d+)?|(?i:inf|infinity))"
+
+
+def forms_sql(column: str) -> str:
+    """An aggregate that gives the forms of a column of text."""
+    value = f"trim({column})"
+
+    def matches(pattern: str) -> str:
+        return f"regexp_full_match({value}, {literal(pattern)})"
+
+    def timed(pattern: str, kind: str) -> str:
+        return f"{matches(pattern)} AND TRY_CAST({value} AS {kind}) IS NOT NULL"
+
+    point, comma = matches(_number(".", ",")), matches(_number(",", "."))
+    whole = Form.INTEGER | Form.POINT | Form.COMMA | Form.PLAIN
+    return f"""bit_and(CASE
+        WHEN {column} IS NULL THEN {ANY:d}
+        WHEN {matches(r"[-+]?(0|[1-9][0-9]{0,14})")} THEN {whole:d}
+        WHEN {value} IN ({_MARKERS}) THEN {~Form.BLANK:d}
+        WHEN {point} THEN {Form.POINT:d} + IF({comma}, {Form.COMMA:d}, 0)
+            + IF(contains({column}, ','), 0, {Form.PLAIN:d})
+        WHEN {comma} THEN {Form.COMMA:d}
+        WHEN {timed(r"-?[1-9][0-9]+", "BIGINT")} THEN {Form.INTEGER:d}
+        WHEN {timed(_DAY, "DATE")} THEN {Form.DATE | Form.TIMESTAMP:d}
+        WHEN {timed(_TIME, "TIMESTAMP")} THEN {Form.TIMESTAMP:d}
+        WHEN {timed(_TIME + "(Z|[-+][0-9:]{2,5})", "TIMESTAMPTZ")} THEN {Form.ZONED:d}
+        ELSE 0 END)"""
+
+
+def choose(forms: Form, others: Collection[Form], delimiter: str) -> Form | None:
+    """The one way to read a column, or None where 1,234 could be either of two numbers."""
+    if forms & Form.BLANK:
+        return Form.BLANK
+    if forms & Form.MARKER:
+        return TEXT
+    both = Form.POINT | Form.COMMA
+    if both in forms and not forms & Form.INTEGER:
+        settled = {other & both for other in others} & {Form.POINT, Form.COMMA}
+        if len(settled) == 1:
+            return settled.pop()
+        return Form.POINT if forms & Form.PLAIN and delimiter != ";" else None
+    return next((form for form in _READINGS if form & forms), TEXT)
+
+
+_READINGS = {
+    Form.INTEGER: (pa.int64(), "BIGINT"),
+    Form.POINT: (pa.float64(), "DOUBLE"),
+    Form.COMMA: (pa.float64(), "DOUBLE"),
+    Form.DATE: (pa.date32(), "DATE"),
+    Form.TIMESTAMP: (pa.timestamp("us"), "TIMESTAMP"),
+    Form.ZONED: (pa.timestamp("us", "UTC"), "TIMESTAMPTZ"),
+}
+
+
+def arrow_type(form: Form) -> pa.DataType:
+    return _READINGS[form][0] if form in _READINGS else pa.string()
+
+
+def convert_sql(column: str, form: Form) -> str:
+    """The expression that reads a column of text in this form."""
+    if form not in _READINGS:
+        return column
+    kind = _READINGS[form][1]
+    value = f"trim({column})"
+    if form == Form.POINT:
+        value = f"translate({value}, {literal(chr(0x2212) + ',' + _SPACES)}, '-')"
+    elif form == Form.COMMA:
+        value = f"translate({value}, {literal(chr(0x2212) + ',.' + _SPACES)}, '-.')"
+    tidied = f"CASE WHEN trim({column}) NOT IN ({_MARKERS}) THEN CAST({value} AS {kind}) END"
+    # Most values need no tidying, which costs more than the cast.
+    direct = f"replace({column}, ',', '.')" if form == Form.COMMA else column
+    if form == Form.COMMA:
+        direct = f"IF(contains({column}, '.'), NULL, {direct})"
+    return f"coalesce(TRY_CAST({direct} AS {kind}), {tidied})"

@@ -1,0 +1,121 @@
+"""Writes a DuckDB table in one transaction."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tallytree.atomic import check_output, locked, replacing
+from tallytree.connectors.catalog import Catalog, Entry
+from tallytree.connectors.columns import refuse_duplicates
+from tallytree.connectors.database import DUCKDB_ERRORS, Connection, Database, identifier
+from tallytree.connectors.discovery import is_duckdb
+from tallytree.connectors.failures import explained
+from tallytree.connectors.relations import RelationSource
+from tallytree.connectors.source import Source
+from tallytree.errors import TallytreeError
+
+_INCOMING = "tallytree_incoming"
+_COLUMN_MEGABYTES = 16  # A row group is held until it is full, then compressed.
+
+
+@dataclass
+class _Rows:
+    """Shows DuckDB only a batch's stream. Given the batch, it would import pandas to scan it."""
+
+    batch: pa.RecordBatch
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.batch.__arrow_c_stream__()
+
+
+@dataclass
+class TableSink:
+    cursor: Connection
+    entry: Entry
+    schema: pa.Schema
+    label: str
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.run(f"INSERT INTO {self.entry.sql}", batch)
+
+    def run(self, statement: str, batch: pa.RecordBatch) -> None:
+        with _writing(self.label):
+            self.cursor.register(_INCOMING, _Rows(batch.cast(self.schema)))
+            self.cursor.execute(f"{statement} SELECT * FROM temp.main.{identifier(_INCOMING)}")
+
+
+@contextmanager
+def table_sink(
+    target: Any, table: str, schema: pa.Schema, overwrite: bool, source: Source | None
+) -> Iterator[TableSink]:
+    refuse_duplicates(map(str.lower, schema.names), "The output")
+    with ExitStack() as stack:
+        database = stack.enter_context(_opened(target))
+        label = f"table {table!r} of {database.label}"
+        with _writing(label):
+            catalog = Catalog(database.connection, database.label)
+            entry = catalog.place(table)
+            exists = entry in catalog.entries
+            if exists:
+                _check_replaceable(entry, label, overwrite, source)
+            # Closing the cursor rolls back whatever was not committed.
+            cursor = stack.enter_context(database.cursor(32 + len(schema) * _COLUMN_MEGABYTES))
+            cursor.begin()
+        sink = TableSink(cursor, entry, schema, label)
+        empty = pa.RecordBatch.from_arrays([pa.nulls(0, c.type) for c in schema], schema=schema)
+        sink.run(f"CREATE {'OR REPLACE' if exists else ''} TABLE {entry.sql} AS", empty)
+        yield sink
+        with _writing(label):
+            cursor.commit()
+
+
+@contextmanager
+def _opened(target: Any) -> Iterator[Database]:
+    if isinstance(target, Connection):
+        yield Database.of(target, writable=True)
+        return
+    check_output(target, overwrite=True)
+    path, label = Path(target).expanduser(), repr(os.fspath(target))
+    if path.exists():
+        # DuckDB would open a Parquet or CSV file as a database in memory, and lose the table.
+        if not is_duckdb(path):
+            raise TallytreeError(f"{label} is not a DuckDB file. Choose another path.")
+        with closing(Database.open(str(path.absolute()), writable=True)) as database:
+            yield database
+        return
+    with locked(path), replacing(path) as temporary:
+        temporary.unlink()  # DuckDB takes an empty file for a damaged one.
+        log = temporary.with_name(f"{temporary.name}.wal")
+        try:
+            with closing(Database.open(str(temporary), writable=True, label=label)) as database:
+                yield database
+                # Closing would do this too, but keep quiet about a full disk.
+                with _writing(label):
+                    database.connection.execute("CHECKPOINT")
+        finally:
+            log.unlink(missing_ok=True)
+
+
+def _check_replaceable(entry: Entry, label: str, overwrite: bool, source: Source | None) -> None:
+    if entry.is_view:
+        raise TallytreeError(f"Cannot write {label}: a view has that name. Choose another.")
+    for home, schema, name in source.inputs if isinstance(source, RelationSource) else ():
+        same_name = name.lower() == entry.name.lower() and schema in (None, entry.schema)
+        if same_name and home in (None, entry.home):
+            raise TallytreeError(
+                f"Cannot write {label}: it is also the input. Choose another name."
+            )
+    if not overwrite:
+        raise TallytreeError(
+            f"The {label} already exists. Pass --overwrite to replace it, or choose another name."
+        )
+
+
+def _writing(label: str) -> AbstractContextManager[None]:
+    cure = "Check the name, the free space, and that the database is open for writing."
+    return explained(f"Cannot write {label}", cure, DUCKDB_ERRORS)

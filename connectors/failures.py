@@ -1,0 +1,37 @@
+"""Turns what libraries raise into one-line errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from tallytree.errors import TallytreeError
+
+ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeError)
+_LONGEST_CAUSE = 300
+
+
+def cause_of(error: BaseException) -> str:
+    """A library's message as a short printable phrase: it can quote the data."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    # DuckDB follows its first paragraph with the query and a caret.
+    words = " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
+    printable = "".join(c if c.isprintable() else "?" for c in words[:_LONGEST_CAUSE])
+    return printable.rstrip(".!")
+
+
+@contextmanager
+def explained(
+    failure: str, cure: str, kinds: tuple[type[Exception], ...] = ARROW_ERRORS
+) -> Iterator[None]:
+    """Report errors of these kinds as "failure: cause. cure"."""
+    try:
+        yield
+    except TallytreeError:
+        raise
+    except kinds as error:
+        # DuckDB catches Ctrl-C and raises an error of its own from it.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise TallytreeError(f"{failure}: {cause_of(error)}. {cure}") from error

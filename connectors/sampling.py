@@ -1,0 +1,59 @@
+"""Samples by absolute row position, so that storage does not change which rows are drawn."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from tallytree.connectors.columns import Columns, value_type
+from tallytree.connectors.source import Request
+
+_WINDOWS = 8
+
+
+def windows(total: int, rows: int, count: int = _WINDOWS) -> list[range]:
+    """Evenly spread runs that hold `rows` of `total` rows, the first and the last among them."""
+    if total <= rows:
+        return [range(total)] if total else []
+    count = min(count, rows)
+    runs = []
+    for index in range(count):
+        gaps = (total - rows) * index // max(count - 1, 1)
+        runs.append(range(gaps + rows * index // count, gaps + rows * (index + 1) // count))
+    return runs
+
+
+def within(runs: Sequence[range], start: int, rows: int) -> list[range]:
+    """What falls in the `rows` rows from `start` on, counted from there."""
+    clipped = (range(max(run.start - start, 0), min(run.stop - start, rows)) for run in runs)
+    return [run for run in clipped if run]
+
+
+def cut(batches: Iterable[pa.RecordBatch], runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
+    """The rows of a stream at these positions. It reads no further than the last."""
+    if not runs:
+        return
+    position = 0
+    for batch in batches:
+        for run in within(runs, position, batch.num_rows):
+            yield batch.slice(run.start, len(run))
+        position += batch.num_rows
+        if position >= runs[-1].stop:
+            return
+
+
+def gather(batches: Iterable[pa.RecordBatch], columns: Columns, request: Request) -> pa.Table:
+    """One table of conforming batches. A column keeps its codes only if every batch has them."""
+    columns.check(request.columns)
+    held = list(batches)
+    if not request.columns:
+        rows = sum(batch.num_rows for batch in held)
+        return pa.Table.from_batches([columns.conform([], rows, request)])
+    arrays = []
+    for index, name in enumerate(request.columns):
+        chunks = [batch.column(index) for batch in held]
+        kind = chunks[0].type if chunks else columns.schema.field(name).type
+        if any(chunk.type != kind for chunk in chunks):
+            kind = value_type(kind)
+            chunks = [chunk.cast(kind) for chunk in chunks]
+        arrays.append(pa.chunked_array(chunks, kind))
+    return pa.Table.from_arrays(arrays, names=list(request.columns))

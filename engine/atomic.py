@@ -1,0 +1,131 @@
+"""Outputs that appear whole or not at all, and have one writer at a time."""
+
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tallytree.errors import TallytreeError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield an empty temporary file, which takes the place of `path` if the block succeeds."""
+    target = _target(path)
+    temporary = _beside(target, f"{secrets.token_hex(4)}.tmp")
+    with _writing(path):
+        _refuse_special(path, target)
+        try:
+            # The content of a private file must not be readable while it is written either.
+            temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+            yield temporary
+            _sync(temporary, os.O_RDWR)
+            if target.exists():
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+    # Makes the rename outlast a power cut. Windows and some network drives cannot sync a folder.
+    with suppress(OSError):
+        _sync(target.parent, os.O_RDONLY)
+
+
+def check_output(path: StrPath, *, overwrite: bool, inputs: Iterable[StrPath] = ()) -> None:
+    """Refuse now, before a long scan, an output that could not or must not be written."""
+    target, name = _target(path), repr(os.fspath(path))
+    with _writing(path):
+        _refuse_special(path, target)
+        if target.exists():
+            if any(Path(other).exists() and target.samefile(other) for other in inputs):
+                raise TallytreeError(f"{name} is also an input. Choose another output path.")
+            if not overwrite:
+                raise TallytreeError(
+                    f"{name} already exists. Pass --overwrite to replace it, or choose another "
+                    "path."
+                )
+        # Only a real file tells: os.access is blind to read-only mounts and network drives.
+        tempfile.TemporaryFile(dir=target.parent).close()
+
+
+@contextmanager
+def locked(path: StrPath) -> Iterator[None]:
+    """Be the only writer of `path`. The system drops the lock when its holder dies."""
+    import filelock  # It loads asyncio, which commands that only read need not wait for.
+
+    target = _target(path)
+    lock_file = _beside(target, "lock")
+    lock = filelock.FileLock(lock_file, blocking=False)
+    with _writing(path):
+        target.parent.stat()  # filelock would create a mistyped folder.
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise TallytreeError(
+                f"Another run is writing {os.fspath(path)!r}. Wait for it, or choose another path."
+            ) from None
+    try:
+        _clear_temporaries(target)
+        yield
+    finally:
+        # Removed while still held: after the release it could already be the next writer's.
+        with suppress(OSError):
+            lock_file.unlink()
+        lock.release()
+
+
+def _target(path: StrPath) -> Path:
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def _beside(target: Path, ending: str) -> Path:
+    """A hidden neighbour, which folder sources skip. Its name fits however long the target's is."""
+    checksum = zlib.crc32(os.fsencode(target.name))
+    return target.parent / f".{target.name[:48]}.{checksum:08x}.{ending}"
+
+
+def _clear_temporaries(target: Path) -> None:
+    pattern = re.compile(re.escape(_beside(target, "").name) + r"[0-9a-f]{8}\.tmp")
+    with suppress(OSError):
+        for entry in target.parent.iterdir():
+            if pattern.fullmatch(entry.name):
+                entry.unlink()
+
+
+def _refuse_special(path: StrPath, target: Path) -> None:
+    """A rename over a device or a pipe would destroy it."""
+    if target.exists() and not target.is_file():
+        kind = "a folder" if target.is_dir() else "not a regular file"
+        raise TallytreeError(f"{os.fspath(path)!r} is {kind}. Give the path of a file to write.")
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _writing(path: StrPath) -> Iterator[None]:
+    name = repr(os.fspath(path))
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise TallytreeError(
+            f"Cannot write {name}: its folder does not exist. Create it, or choose another path."
+        ) from error
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
+        raise TallytreeError(
+            f"Cannot write {name}: {cause}. Check the free space and permissions there, or "
+            "choose another path."
+        ) from error
