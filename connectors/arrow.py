@@ -4,7 +4,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 from tallytree.connectors.columns import Columns, declare, rows_per_batch
 from tallytree.connectors.failures import explained
 from tallytree.connectors.sampling import cut, gather, windows
-from tallytree.connectors.source import Part, Piece, Request, Source
+from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
 from tallytree.errors import TallytreeError
 
 _PIECE_ROWS = 1 << 19
@@ -50,16 +49,7 @@ class _ArrowSource(Source, Part):
     def _piece(
         self, read: Callable[[Request], Iterable[pa.RecordBatch]], rows: int | None
     ) -> Piece:
-        return _LocalPiece(lambda request: self._conformed(read(request), request), rows)
-
-
-@dataclass
-class _LocalPiece(Piece):
-    read: Callable[[Request], Iterator[pa.RecordBatch]]
-    rows: int | None
-
-    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
-        return self.read(request)
+        return LocalPiece(lambda request: self._conformed(read(request), request), rows)
 
 
 class TableSource(_ArrowSource):

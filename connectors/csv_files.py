@@ -1,9 +1,9 @@
 """CSV files as a source. Opening reads each once, to count its rows and settle its types."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -17,12 +17,22 @@ from tallytree.connectors.csv_types import (
     choose,
     convert_sql,
     forms_sql,
+    mostly_numbers_sql,
+    stray_sql,
 )
-from tallytree.connectors.database import Connection, Database, identifier, literal, one_row, stream
+from tallytree.connectors.database import (
+    TEXT_BYTES,
+    Connection,
+    Database,
+    identifier,
+    literal,
+    one_row,
+    stream,
+)
 from tallytree.connectors.discovery import Found, refuse_foreign
 from tallytree.connectors.files import FilePart, FileSource
 from tallytree.connectors.relations import pick
-from tallytree.connectors.source import Piece, Request
+from tallytree.connectors.source import LocalPiece, Piece, Request
 from tallytree.errors import TallytreeError
 
 _FIRST_ROWS = 2048
@@ -32,6 +42,8 @@ _READER_MEGABYTES = 64
 class CsvPart(FilePart):
     forms: dict[str, Form]
     """The ways in which each column of this file could be read."""
+    strays: dict[str, str]
+    """For columns of mostly numbers, a value that is none."""
 
     def __init__(self, found: Found, database: Database, options: CsvOptions) -> None:
         super().__init__(found)
@@ -45,11 +57,14 @@ class CsvPart(FilePart):
     def settle(self, readings: Mapping[str, Form]) -> None:
         """Take the readings that suit every file of the source."""
         named = [(index, name) for index, name in enumerate(self.layout.names) if name]
-        self._expressions = {name: convert_sql(f"c{i}", readings[name]) for i, name in named}
+        field = "nullif(ltrim(c{}), '')" if self.layout.spaced else "c{}"
+        self._expressions = {n: convert_sql(field.format(i), readings[n]) for i, n in named}
         self.schema = pa.schema([(name, arrow_type(readings[name])) for _, name in named])
 
     def pieces(self, start: int = 0) -> list[Piece]:
-        return [_CsvPiece(self, start, self.rows - start)] if start < self.rows else []
+        # One piece: a quoted line break leaves no safe place to start but the top.
+        rest = range(start, self.rows)
+        return [LocalPiece(partial(self.rows_at, runs=[rest]), len(rest))] if rest else []
 
     def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
         names = self.stored(request)
@@ -63,7 +78,7 @@ class CsvPart(FilePart):
                 f"{self._expressions[n]} AS {identifier(str(i))}" for i, n in enumerate(names)
             )
             relation = relation.project(", ".join(select) or "true")
-            for batch in stream(relation, rows_per_batch(request)):
+            for batch in stream(relation, rows_per_batch(request, TEXT_BYTES * len(names))):
                 yield self.complete(batch.rename_columns(names) if names else batch, request)
         self.check_unchanged()
 
@@ -72,7 +87,8 @@ class CsvPart(FilePart):
         columns = [f"c{index}" for index in range(len(names))]
         # Most text shows itself in the first rows, and need not be matched in the rest.
         head = f"(FROM {call} LIMIT {_FIRST_ROWS})"
-        early = one_row(cursor, f"SELECT {', '.join(map(forms_sql, columns))} FROM {head}")
+        early = one_row(cursor, f"SELECT {_each(forms_sql, columns)} FROM {head}")
+        numeric = one_row(cursor, f"SELECT {_each(mostly_numbers_sql, columns)} FROM {head}")
         surveys = [forms_sql(c) if f != 0 else "0" for c, f in zip(columns, early, strict=True)]
         # Spreadsheets pad a table with rows of delimiters. In one column, an empty line is a null.
         filled = f"coalesce({', '.join(columns)}) IS NOT NULL" if len(columns) > 1 else "true"
@@ -88,6 +104,22 @@ class CsvPart(FilePart):
         forms = [ANY if value is None else Form(value) for value in found]
         self.forms = {name: form for name, form in zip(names, forms, strict=True) if name}
 
+        self._check_header(forms, repeats if options.header is None else None)
+        suspects = [
+            (name, column)
+            for name, column, form, mostly in zip(names, columns, forms, numeric, strict=True)
+            if mostly and form == TEXT
+        ]
+        self.strays = {}
+        if suspects:
+            strays = one_row(
+                cursor, f"SELECT {_each(stray_sql, dict(suspects).values())} FROM {call}"
+            )
+            self.strays = {name: s for (name, _), s in zip(suspects, strays, strict=True) if s}
+
+    def _check_header(self, forms: Sequence[Form], repeats: int | None) -> None:
+        """Refuse a header that is a title or data. `repeats` is None if the user vouched for it."""
+        names = self.layout.names
         line = f"line {self.layout.first_line} of {self.key!r}"
         for index, (name, form) in enumerate(zip(names, forms, strict=True)):
             if not name and form != ANY:
@@ -95,7 +127,7 @@ class CsvPart(FilePart):
                     f"The header on {line} has no name for column {index + 1}. Name it, remove "
                     "the line if it is a title, or pass --no-header."
                 )
-        if options.header is None:
+        if repeats is not None:
             if repeats and len(names) > 1:
                 raise TallytreeError(
                     f"The header on {line} comes again as a row. Remove the repeats, or pass "
@@ -114,18 +146,6 @@ class CsvPart(FilePart):
             yield cursor
 
 
-@dataclass
-class _CsvPiece(Piece):
-    """The rest of a file: a quoted line break leaves no safe place to start but the top."""
-
-    part: CsvPart
-    start: int
-    rows: int
-
-    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
-        return self.part.rows_at(request, [range(self.start, self.part.rows)])
-
-
 class CsvSource(FileSource):
     def __init__(
         self,
@@ -136,6 +156,7 @@ class CsvSource(FileSource):
         header: bool | None,
     ) -> None:
         self._database = Database.open(":memory:", writable=True)
+        self._database.share_work()
         try:
             options = CsvOptions(encoding, delimiter, header)
             parts = [CsvPart(file, self._database, options) for file in files]
@@ -158,9 +179,19 @@ class CsvSource(FileSource):
             if form is None
         }
         super().__init__(parts, label, ambiguous)
+        strays = {name: (value, p.key) for p in parts for name, value in p.strays.items()}
+        self.notes = [
+            f"Column {name!r} is mostly numbers, but is read as text because {path!r} has "
+            f"{value[:40]!r} in it."
+            for name, (value, path) in strays.items()
+        ]
 
     def close(self) -> None:
         self._database.close()
+
+
+def _each(aggregate: Callable[[str], str], columns: Iterable[str]) -> str:
+    return ", ".join(map(aggregate, columns))
 
 
 def _holds_numbers(forms: Form) -> bool:

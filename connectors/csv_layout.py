@@ -54,6 +54,8 @@ class Layout:
     names: list[str]
     """Empty where the header has no name."""
     delimiter: str
+    spaced: bool
+    """Whether a space follows each delimiter."""
     first_line: int
 
 
@@ -71,19 +73,22 @@ def find_layout(cursor: Connection, found: Found, options: CsvOptions) -> Layout
     )
     header = options.header is not False
     skip, cells = _first_row([line or "" for line, *_ in lines], delimiter, header)
-    names = [cell.strip() if header else f"column{index}" for index, cell in enumerate(cells)]
+    names = [
+        cell.strip().strip('"') if header else f"column{index}" for index, cell in enumerate(cells)
+    ]
     if len(names) > 1 and not names[0]:
         names[0] = "column0"  # pandas and R leave their row numbers unnamed.
     try:
         refuse_duplicates(filter(None, names), repr(found.path))
     except TallytreeError as error:
         raise TallytreeError(f"{error} If its first line is data, pass --no-header.") from None
+    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(len(names)))
     call = (
         f"read_csv({file}, auto_detect = false, hive_partitioning = false, {_QUOTING}, "
         f"delim = {literal(delimiter)}, skip = {skip}, header = {header}, columns = {{{columns}}})"
     )
-    return Layout(call, names, delimiter, skip + 1)
+    return Layout(call, names, delimiter, spaced, skip + 1)
 
 
 def _sniff(cursor: Connection, file: str) -> str:

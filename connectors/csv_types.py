@@ -22,6 +22,8 @@ class Form(IntFlag):
     COMMA = auto()  # 1.234,5
     PLAIN = auto()  # Has no comma.
     DATE = auto()
+    DAY_FIRST = auto()  # 31/01/2024
+    MONTH_FIRST = auto()  # 01/31/2024
     TIMESTAMP = auto()
     ZONED = auto()
 
@@ -29,9 +31,23 @@ class Form(IntFlag):
 TEXT = Form(0)
 ANY = ~TEXT
 
-_MARKERS = "'', 'NA', 'N/A', 'n/a', '#N/A', 'NULL', 'null', 'None', 'NaN', 'nan', '\\N', '?', '-'"
+_MARKERS = ", ".join(
+    literal(marker)
+    for markers in (
+        ("", "NA", "N/A", "n/a", "NULL", "null", "None", "NaN", "nan", "\\N", "?", "-"),
+        ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"),
+    )
+    for marker in markers
+)
+_DATE_FORMATS = {
+    Form.DATE: ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"],
+    Form.DAY_FIRST: ["%d/%m/%Y", "%d-%m-%Y"],
+    Form.MONTH_FIRST: ["%m/%d/%Y", "%m-%d-%Y"],
+}
 _SPACES = " '\u00a0\u202f\u2019"  # What else separates thousands.
+_MINUS = "\u2212"
 _DAY = r"\d{4}-\d\d-\d\d"
+_OTHER_DAY = r"\d{4}/\d\d?/\d\d?|\w{1,3}[-/. ]\w{1,3},?[-/. ]\d{4}"  # strptime takes 1 for a year.
 _TIME = _DAY + r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
 
 
@@ -39,7 +55,7 @@ def _number(point: str, group: str) -> str:
     """No leading zeros, which mark a code, and no more digits than a float keeps."""
     whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}}){{1,4}}"
     digits = rf"({whole})([{point}]\d*)?|[{point}]\d+|[1-9]\d+[{point}]\d+"
-    return rf"[-+\x{{2212}}]?(({digits})([eE][-+]?\d+)?|(?i:inf|infinity))"
+    return rf"[-+{_MINUS}]?(({digits})([eE][-+]?\d+)?|(?i:inf|infinity))"
 
 
 def forms_sql(column: str) -> str:
@@ -54,6 +70,7 @@ def forms_sql(column: str) -> str:
 
     point, comma = matches(_number(".", ",")), matches(_number(",", "."))
     whole = Form.INTEGER | Form.POINT | Form.COMMA | Form.PLAIN
+    dates = " + ".join(f"IF({_date_sql(value, f)} IS NULL, 0, {f:d})" for f in _DATE_FORMATS)
     return f"""bit_and(CASE
         WHEN {column} IS NULL THEN {ANY:d}
         WHEN {matches(r"[-+]?(0|[1-9][0-9]{0,14})")} THEN {whole:d}
@@ -65,7 +82,27 @@ def forms_sql(column: str) -> str:
         WHEN {timed(_DAY, "DATE")} THEN {Form.DATE | Form.TIMESTAMP:d}
         WHEN {timed(_TIME, "TIMESTAMP")} THEN {Form.TIMESTAMP:d}
         WHEN {timed(_TIME + "(Z|[-+][0-9:]{2,5})", "TIMESTAMPTZ")} THEN {Form.ZONED:d}
+        WHEN {matches(_OTHER_DAY)} THEN {dates}
         ELSE 0 END)"""
+
+
+def stray_sql(column: str) -> str:
+    """An aggregate that gives a value which is not a number, if the column has one."""
+    stray = f"{_loose_number(column)} IS NULL AND trim({column}) NOT IN ({_MARKERS})"
+    return f"min(CASE WHEN {stray} THEN {column} END)"
+
+
+def mostly_numbers_sql(column: str) -> str:
+    """An aggregate that tells whether a column was probably meant to hold numbers."""
+    return f"count({_loose_number(column)}) > 0.9 * count({column})"
+
+
+def _loose_number(column: str) -> str:
+    return f"TRY_CAST(replace({column}, ',', '.') AS DOUBLE)"
+
+
+def _date_sql(value: str, form: Form) -> str:
+    return f"try_strptime({value}, [{', '.join(map(literal, _DATE_FORMATS[form]))}])"
 
 
 def choose(forms: Form, others: Collection[Form], delimiter: str) -> Form | None:
@@ -73,6 +110,8 @@ def choose(forms: Form, others: Collection[Form], delimiter: str) -> Form | None
     if forms & Form.BLANK:
         return Form.BLANK
     if forms & Form.MARKER:
+        return TEXT
+    if Form.DAY_FIRST | Form.MONTH_FIRST in forms:
         return TEXT
     both = Form.POINT | Form.COMMA
     if both in forms and not forms & Form.INTEGER:
@@ -88,6 +127,8 @@ _READINGS = {
     Form.POINT: (pa.float64(), "DOUBLE"),
     Form.COMMA: (pa.float64(), "DOUBLE"),
     Form.DATE: (pa.date32(), "DATE"),
+    Form.DAY_FIRST: (pa.date32(), "DATE"),
+    Form.MONTH_FIRST: (pa.date32(), "DATE"),
     Form.TIMESTAMP: (pa.timestamp("us"), "TIMESTAMP"),
     Form.ZONED: (pa.timestamp("us", "UTC"), "TIMESTAMPTZ"),
 }
@@ -98,18 +139,15 @@ def arrow_type(form: Form) -> pa.DataType:
 
 
 def convert_sql(column: str, form: Form) -> str:
-    """The expression that reads a column of text in this form."""
+    """The expression that reads a column of text in this form. Markers fail to null."""
     if form not in _READINGS:
         return column
-    kind = _READINGS[form][1]
-    value = f"trim({column})"
-    if form == Form.POINT:
-        value = f"translate({value}, {literal(chr(0x2212) + ',' + _SPACES)}, '-')"
-    elif form == Form.COMMA:
-        value = f"translate({value}, {literal(chr(0x2212) + ',.' + _SPACES)}, '-.')"
-    tidied = f"CASE WHEN trim({column}) NOT IN ({_MARKERS}) THEN CAST({value} AS {kind}) END"
-    # Most values need no tidying, which costs more than the cast.
-    direct = f"replace({column}, ',', '.')" if form == Form.COMMA else column
+    kind, value = _READINGS[form][1], f"trim({column})"
+    if form in _DATE_FORMATS:
+        return f"CAST({_date_sql(value, form)} AS DATE)"
     if form == Form.COMMA:
-        direct = f"IF(contains({column}, '.'), NULL, {direct})"
-    return f"coalesce(TRY_CAST({direct} AS {kind}), {tidied})"
+        return f"TRY_CAST(translate({value}, {literal(_MINUS + ',.' + _SPACES)}, '-.') AS {kind})"
+    if form == Form.POINT:
+        value = f"translate({value}, {literal(_MINUS + ',' + _SPACES)}, '-')"
+    # Most values need no tidying, which costs more than the cast.
+    return f"coalesce(TRY_CAST({column} AS {kind}), TRY_CAST({value} AS {kind}))"

@@ -18,11 +18,12 @@ Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 
 DUCKDB_ERRORS = (duckdb.Error, *ARROW_ERRORS)
-_LEAST_MEGABYTES = 64
+TEXT_BYTES = 40  # What a short text costs in a batch, whose buffers grow by doubling.
+_LEAST_MEGABYTES = 32
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
-    "threads": 2,
+    "threads": 1,  # A query then runs on its caller's thread, and the callers are several.
     "memory_limit": f"{_LEAST_MEGABYTES}MiB",
     # The default is beside the database, which may be read-only. DuckDB makes the folder when it
     # first spills, and removes it on closing.
@@ -87,12 +88,17 @@ class Database:
                 cursor.execute(f"SET memory_limit = '{self._limit}MiB'")
         try:
             if self._tuned:
-                cursor.execute("SET enable_progress_bar = false")
+                cursor.execute("SET enable_progress_bar = false; SET streaming_buffer_size = '1MB'")
             yield cursor
         finally:
             with self._lock:
                 self._reserved -= megabytes
             cursor.close()
+
+    def share_work(self) -> None:
+        """Give our connection a second thread, for rows that only one caller can read."""
+        if self._tuned:
+            self.connection.execute("SET threads = 2")
 
     def close(self) -> None:
         if self._opened:

@@ -1,14 +1,14 @@
 """DuckDB tables, views and queries as sources."""
 
 import json
+import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from itertools import chain, product
+from itertools import product
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
 from tallytree.connectors.catalog import Catalog, Entry
 from tallytree.connectors.database import (
@@ -19,58 +19,19 @@ from tallytree.connectors.database import (
     one_row,
     querying,
 )
+from tallytree.connectors.duck_table import StoredSource
 from tallytree.connectors.failures import explained
-from tallytree.connectors.relations import Opener, RelationPiece, RelationSource
-from tallytree.connectors.sampling import gather, windows, within
-from tallytree.connectors.source import Piece, Request
+from tallytree.connectors.relations import Opener, RelationSource
 from tallytree.errors import TallytreeError
 
-_PIECE_ROWS = 4 * 122_880  # Whole row groups of DuckDB's.
 _ORDERED_STEPS = {"PROJECTION", "FILTER", "SEQ_SCAN", "READ_PARQUET", "PARQUET_SCAN"}
-_COLUMN_MEGABYTES = 1  # Each of two threads pins a block or two of 256 KiB for a column.
+_COLUMN_MEGABYTES = 0.75  # A scan pins two or three blocks of 256 KiB for each column.
+_SCAN_MEGABYTES = 32
 _JOIN_MEGABYTES = 128  # Joins, sorts and groupings spill to disk, but fail with much less.
 _SESSION = """
     SELECT current_database(), current_setting('search_path'), current_setting('TimeZone'),
            (SELECT count(*) FROM duckdb_variables())
 """
-
-
-class StoredSource(RelationSource):
-    """A stored table. Ranges of its row ids can be read side by side, and reached directly."""
-
-    rows: int
-    _hidden = ("rowid",)
-
-    def __init__(self, opener: Opener, label: str, on_close: Callable[[], None]) -> None:
-        super().__init__(opener, label, on_close)
-        # Deleted rows leave gaps among the ids, so each range has to be counted.
-        with opener(0) as relation:
-            ranges = relation.aggregate(
-                "min(rowid), max(rowid), count(*)", f"rowid // {_PIECE_ROWS}"
-            )
-            self._ranges: list[tuple[int, int, int]] = sorted(ranges.fetchall())
-        self.rows = sum(rows for _, _, rows in self._ranges)
-        if self._ranges and self._ranges[-1][1] == self.rows - 1:
-            self._position = "rowid"  # The same numbers, without holding the hash to one thread.
-
-    def pieces(self, start: int = 0) -> Sequence[Piece]:
-        return list(self._pieces([range(start, self.rows)]))
-
-    def sample(self, request: Request, rows: int) -> pa.Table:
-        batches = (piece.batches(request) for piece in self._pieces(windows(self.rows, rows)))
-        return gather(chain.from_iterable(batches), self._columns, request)
-
-    def _pieces(self, runs: Sequence[range]) -> Iterator[RelationPiece]:
-        start = 0
-        for first, last, rows in self._ranges:
-            for run in within(runs, start, rows):
-                if last - first + 1 == rows:
-                    where = f"rowid BETWEEN {first + run.start} AND {first + run.stop - 1}"
-                    yield RelationPiece(self, where, rows=len(run))
-                else:
-                    where = f"rowid BETWEEN {first} AND {last}"
-                    yield RelationPiece(self, where, run.start, len(run), len(run))
-            start += rows
 
 
 def open_relation(relation: Relation) -> RelationSource:
@@ -115,7 +76,8 @@ def _open(database: Database, table: str | None, query: str | None) -> RelationS
             opener = _on_cursors(database, f"SELECT *, rowid FROM {stored.sql}", 0)
             source = StoredSource(opener, label, database.close)
         else:
-            opener = _on_cursors(database, sql, 0 if scan else _JOIN_MEGABYTES)
+            database.share_work()
+            opener = _on_cursors(database, sql, _SCAN_MEGABYTES if scan else _JOIN_MEGABYTES)
             source = RelationSource(opener, label, database.close)
     source.resumable = scan and keeps_order
     source.key = f"{path}::{name}" if path else None
@@ -133,7 +95,10 @@ def _single_select(connection: Connection, query: str) -> str:
         statements = connection.extract_statements(query)
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise TallytreeError("The query must be a single SELECT. Run other statements beforehand.")
-    return query.strip()
+    # It is used as a subquery, which cannot end in a semicolon. Tokens are counted in bytes.
+    text = query.encode()
+    ends = (start for start, _ in duckdb.tokenize(query) if text[start : start + 1] == b";")
+    return text[: next(ends, None)].decode().strip()
 
 
 def _table_names(connection: Connection, sql: str) -> set[str]:
@@ -180,7 +145,7 @@ def _needs_session(database: Database, catalog: Catalog, stored: Entry | None, s
 def _on_cursors(database: Database, sql: str, megabytes: int) -> Opener:
     @contextmanager
     def opener(columns: int) -> Iterator[Relation]:
-        with database.cursor(megabytes + columns * _COLUMN_MEGABYTES) as cursor:
+        with database.cursor(megabytes + math.ceil(columns * _COLUMN_MEGABYTES)) as cursor:
             yield cursor.sql(sql)
 
     return opener

@@ -3,8 +3,10 @@
 import sys
 from array import array
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -83,14 +85,21 @@ class ParquetPart(FilePart):
                 start = 0
         return pieces
 
-    def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
+    def rows_at(self, request: Request, runs: Sequence[range]) -> list[pa.RecordBatch]:
         # The rows before a window have to be decoded too, which is far cheaper as codes.
-        coded = replace(request, as_codes=frozenset(request.columns))
-        start = 0
-        for piece in self.pieces():
-            for batch in cut(piece.stored_batches(coded), within(runs, start, piece.rows)):
-                yield self.complete(batch, request)
-            start += piece.rows
+        coded = Request(
+            request.columns, frozenset(request.columns), min(request.batch_rows, 16_384)
+        )
+        pieces = self.pieces()
+        starts = accumulate((piece.rows for piece in pieces), initial=0)
+
+        def read(piece: ParquetPiece, start: int) -> list[pa.RecordBatch]:
+            batches = cut(piece.stored_batches(coded), within(runs, start, piece.rows))
+            # A copy, because a slice would keep its whole batch alive.
+            return [self.complete(pa.concat_batches([batch]), request) for batch in batches]
+
+        with ThreadPoolExecutor(2) as pool:
+            return list(chain.from_iterable(pool.map(read, pieces, starts)))
 
 
 @dataclass
@@ -104,8 +113,13 @@ class ParquetPiece(Piece):
     portable = True
 
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        fitting = None
         for batch in self.stored_batches(request):
-            yield self.part.complete(batch, request)
+            # Most batches are right as they come, and work done here holds up the other threads.
+            if fitting is None or not batch.schema.equals(fitting):
+                batch = self.part.complete(batch, request)
+                fitting = batch.schema
+            yield batch
 
     def stored_batches(self, request: Request) -> Iterator[pa.RecordBatch]:
         """The columns as the file has them."""
@@ -125,7 +139,7 @@ class ParquetPiece(Piece):
                 for name in request.as_codes.intersection(names)
                 if _has_codes(footer.schema.field(name).type, chunks[name])
             }
-            done, outgrown = self.skip, True
+            done, outgrown, last_bytes = self.skip, True, 0
             while outgrown:
                 outgrown = False
                 stream = self._decode(footer, names, coded, size)
@@ -134,7 +148,8 @@ class ParquetPiece(Piece):
                     done += batch.num_rows
                     # The footer does not tell how far a dictionary will grow, so watch it, and
                     # start again with that column as plain text.
-                    if large := _outgrown(batch, coded):
+                    unchanged = last_bytes == (last_bytes := batch.get_total_buffer_size())
+                    if not unchanged and (large := _outgrown(batch, coded)):
                         coded -= large
                         outgrown = done < self.skip + self.rows
                         break
@@ -148,16 +163,25 @@ class ParquetPiece(Piece):
         self, footer: _Footer, names: list[str], coded: set[str], size: int
     ) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(self.part.key) as handle:
-            file = pq.ParquetFile(
+            reader = pq.ParquetReader(_memory_pool())
+            reader.open(
                 handle,
                 metadata=footer.metadata,
                 read_dictionary=[footer.leaves[name][0] for name in coded],
                 pre_buffer=False,
                 buffer_size=_BUFFER_BYTES,
                 page_checksum_verification=True,
+                arrow_extensions_enabled=True,
             )
             leaves = [leaf for name in names for leaf in footer.leaves[name]]
-            yield from file.reader.iter_batches(size, self.groups, leaves, use_threads=False)
+            yield from reader.iter_batches(size, self.groups, leaves, use_threads=False)
+
+
+def _memory_pool() -> pa.MemoryPool:
+    """Arrow's default, mimalloc, keeps about 50 MB more for each thread that has decoded."""
+    if "jemalloc" in pa.supported_memory_backends():
+        return pa.jemalloc_memory_pool()
+    return pa.default_memory_pool()
 
 
 def _all_null(chunk: pq.ColumnChunkMetaData) -> bool:

@@ -6,7 +6,7 @@ row group), and so the unit of parallel reading. Parts and pieces come in row or
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -34,6 +34,17 @@ class Piece(ABC):
     @abstractmethod
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
         """Yield the requested columns, in the request's order, at most `batch_rows` at a time."""
+
+
+@dataclass
+class LocalPiece(Piece):
+    """A piece that is read by a function, and so only in this process."""
+
+    read: Callable[[Request], Iterator[pa.RecordBatch]]
+    rows: int | None = None
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        return self.read(request)
 
 
 class Part(ABC):
@@ -71,6 +82,9 @@ class Source(ABC):
 
     paths: Sequence[str] = ()
     """The files that it reads, which no output may replace."""
+
+    notes: Sequence[str] = ()
+    """One-line remarks for the user on how it is read, such as why a column is text."""
 
     @abstractmethod
     def sample(self, request: Request, rows: int) -> pa.Table:

@@ -1,0 +1,129 @@
+import gzip
+from collections import Counter
+from datetime import date, datetime
+
+import pyarrow.parquet as pq
+import pytest
+from source_reading import read, refused
+
+from tallytree.connectors import open_source
+
+PLAIN = "zip,ok,spend\n01234,t,1.5\n90210,f,2\n"
+CLEAN = {"zip": ["01234", "90210"], "ok": ["t", "f"], "spend": [1.5, 2.0]}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="a.csv"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        "\ufeff" + PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", ", "),
+        PLAIN.replace(",", ";").replace(".", ","),
+        PLAIN.replace("\n", ",\n"),
+        "\n" + PLAIN.replace("\n", "\n\n") + ",,\n",
+        "Sales report\n\n" + PLAIN,
+        "Sales report,,\n,,\n" + PLAIN,
+        "sep=;\n" + PLAIN.replace(",", ";"),
+        gzip.compress(PLAIN.encode(), mtime=0),
+    ],
+)
+def test_ways_of_saving_one_table(saved, content):
+    saved("other\n1\n", "it's1.DAT")
+    assert read(saved(content, "it's[1].DAT")) == CLEAN
+
+
+def test_late_values_decide_the_types(saved):
+    found = read(saved("zip,x,q,n\n" + "1,1,a,1\n" * 30_000 + '01234,1.7,"b,c",NA\n'))
+    assert [values[-1] for values in found.values()] == ["01234", 1.7, "b,c", None]
+    assert [values[0] for values in found.values()] == ["1", 1.0, "a", 1]
+
+
+def test_columns_are_read_as_all_their_values_allow(saved):
+    columns = {
+        "words": (["NA", "null"], ["NA", "null"]),
+        "marks": (["#1", "'x'"], ["#1", "'x'"]),
+        "hex": (["0x1F", "2"], ["0x1F", "2"]),
+        "long": ([str(2**62 + 1), "1"], [2**62 + 1, 1]),
+        "longer": (["9" * 25, "1"], ["9" * 25, "1"]),
+        "grouped": (["1,234.5", "?"], [1234.5, None]),
+        "thousands": (["1,234", "5"], [1234, 5]),
+        "iso": (["2024-01-02", ""], [date(2024, 1, 2), None]),
+        "british": (["02/01/2024", "31/01/2024"], [date(2024, 1, 2), date(2024, 1, 31)]),
+        "unclear": (["02/01/2024", "03/01/2024"], ["02/01/2024", "03/01/2024"]),
+        "time": (["2024-01-02 03:04", "NULL"], [datetime(2024, 1, 2, 3, 4), None]),
+    }
+    rows = [columns, *zip(*(written for written, _ in columns.values()), strict=True)]
+    found = read(saved("".join("\t".join(row) + "\n" for row in rows)))
+    assert found == {name: values for name, (_, values) in columns.items()}
+
+
+def test_files_agree_on_types_and_folders_do_not_overwrite_columns(saved, tmp_path):
+    for year in 2020, 2021:
+        (tmp_path / f"year={year}").mkdir()
+    saved("zip,x,year\n12345,1,1999\n", "year=2020/a.csv")
+    saved("x;year;zip\n1.75;1998;00501\n", "year=2021/a.csv")
+    assert read(tmp_path) == {"zip": ["12345", "00501"], "x": [1, 1.75], "year": [1999, 1998]}
+
+
+def test_a_stray_word_among_numbers_is_pointed_out(saved):
+    with open_source(saved("id,spend\n" + "1,2.5\n" * 20 + "2,about 3\n")) as source:
+        (note,) = source.notes
+    assert "'spend'" in note and "'about 3'" in note
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n1,2\n3,4\n5,6,7\n", "line 4 .* 3 fields"),
+        ("a,b,c\n1,2,3\n3,4\n5,6,7\n", "line 3 .* 2 fields"),
+        ("a;b\nx;y\nx\nx;y\n", "line 3 "),
+        ("a,b,c\nx,y,z\nx\n", "line 3 "),
+        pytest.param("a,b\n" + "x,y\n" * 30_000 + "x,y,z\n", "line 30002 ", id="late"),
+        ('a,b\n1,"x\n2,y\n', "line 2 .* quote"),
+        ("a,b\nx,é\n".encode("latin-1"), "--encoding"),
+        ("a,b\nx,é\n".encode("utf-16"), "--encoding"),
+        ("a,a\n1,2\n", "more than one column named 'a'"),
+        ("Exported,today,\na,b,c\n1,2,3\n", "no name for column 3"),
+        ("a,b\n1,2\na,b\n3,4\n", "comes again"),
+        ("x,1.5\ny,2.5\n", "--no-header"),
+        ("a;b\nx;1,234\n", "thousands or decimals"),
+        (b"PK\x03\x04", "Excel"),
+        pytest.param(
+            gzip.compress("".join(f"{n}x,y\n" for n in range(90_000)).encode())[:90_000],
+            "a.csv",
+            id="cut-off gzip",
+        ),
+    ],
+)
+def test_faults_are_named(saved, content, message):
+    with refused(message):
+        read(saved(content))
+
+
+def test_options(saved):
+    for encoding in "latin-1", "utf-16":
+        path = saved("é:1\nü:2\n".encode(encoding))
+        found = read(path, encoding=encoding, delimiter=":", header=False)
+        assert found == {"column0": ["é", "ü"], "column1": [1, 2]}
+    assert read(saved("2023,2024\n1,2\n"), header=True) == {"2023": [1], "2024": [2]}
+
+
+def test_mushroom(shared):
+    found = read(shared / "data" / "agaricus-lepiota.data", header=False)
+    expected = pq.read_table(shared / "data" / "mushroom.parquet").to_pydict()
+
+    def counts(table):
+        return sorted(sorted(Counter(values).values()) for values in table.values())
+
+    assert counts(found) == counts(expected)
