@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any
+from weakref import WeakSet
 
 import pyarrow as pa
 
@@ -16,6 +17,8 @@ from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
 from tallytree.errors import TallytreeError
 
 _PIECE_ROWS = 1 << 19
+# Opened again, a reader that was read would pass for one without rows.
+_USED_READERS: WeakSet[pa.RecordBatchReader] = WeakSet()
 
 
 class _ArrowSource(Source, Part):
@@ -114,7 +117,6 @@ class StreamSource(_ArrowSource):
         super().__init__(reader.schema, "the Arrow stream", {})
         self._reader = reader
         self._held: deque[pa.RecordBatch] = deque()
-        self._used = False
 
     def pieces(self, start: int = 0) -> list[Piece]:
         return [self._piece(lambda _: cut(self._drain(), [range(start, sys.maxsize)]), None)]
@@ -131,13 +133,13 @@ class StreamSource(_ArrowSource):
 
     def _drain(self) -> Iterator[pa.RecordBatch]:
         self._refuse_used()
-        self._used = True
+        _USED_READERS.add(self._reader)
         while self._held:
             yield self._held.popleft()
         yield from self._reader
 
     def _refuse_used(self) -> None:
-        if self._used:
+        if self._reader in _USED_READERS:
             raise TallytreeError(
                 "The Arrow stream is used up: it gives its rows once. Open a new reader, or save "
                 "the rows as Parquet."

@@ -1,7 +1,6 @@
 """CSV files as a source. Opening reads each once, to count its rows and settle its types."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 
 from tallytree.connectors.columns import rows_per_batch
 from tallytree.connectors.csv_layout import CsvOptions, find_layout, parsing
+from tallytree.connectors.csv_survey import check_header, survey
 from tallytree.connectors.csv_types import (
     ANY,
     TEXT,
@@ -16,35 +16,23 @@ from tallytree.connectors.csv_types import (
     arrow_type,
     choose,
     convert_sql,
-    forms_sql,
-    mostly_numbers_sql,
-    stray_sql,
 )
 from tallytree.connectors.database import (
     TEXT_BYTES,
     Connection,
     Database,
     identifier,
-    literal,
-    one_row,
     stream,
 )
 from tallytree.connectors.discovery import Found, refuse_foreign
 from tallytree.connectors.files import FilePart, FileSource
 from tallytree.connectors.relations import pick
 from tallytree.connectors.source import LocalPiece, Piece, Request
-from tallytree.errors import TallytreeError
 
-_FIRST_ROWS = 2048
 _READER_MEGABYTES = 64
 
 
 class CsvPart(FilePart):
-    forms: dict[str, Form]
-    """The ways in which each column of this file could be read."""
-    strays: dict[str, str]
-    """For columns of mostly numbers, a value that is none."""
-
     def __init__(self, found: Found, database: Database, options: CsvOptions) -> None:
         super().__init__(found)
         self._database = database
@@ -52,7 +40,9 @@ class CsvPart(FilePart):
             refuse_foreign(self.key)
             self.layout = find_layout(cursor, found, options)
         with self._cursor(len(self.layout.names)) as cursor:
-            self._survey(cursor, options)
+            self.survey = survey(cursor, self.layout)
+        check_header(self.key, self.layout, self.survey, vouched=options.header is not None)
+        self.rows = self.survey.rows
 
     def settle(self, readings: Mapping[str, Form]) -> None:
         """Take the readings that suit every file of the source."""
@@ -70,7 +60,7 @@ class CsvPart(FilePart):
         names = self.stored(request)
         self.check_unchanged()
         with self._cursor(len(self.layout.names)) as cursor:
-            relation = cursor.sql(f"FROM {self._rows_sql}")
+            relation = cursor.sql(f"FROM {self.survey.rows_sql}")
             if list(runs) != [range(self.rows)]:
                 relation = pick(relation, runs)
             # DuckDB would rename one of two columns that differ only in case.
@@ -81,64 +71,6 @@ class CsvPart(FilePart):
             for batch in stream(relation, rows_per_batch(request, TEXT_BYTES * len(names))):
                 yield self.complete(batch.rename_columns(names) if names else batch, request)
         self.check_unchanged()
-
-    def _survey(self, cursor: Connection, options: CsvOptions) -> None:
-        call, names = self.layout.call, self.layout.names
-        columns = [f"c{index}" for index in range(len(names))]
-        # Most text shows itself in the first rows, and need not be matched in the rest.
-        head = f"(FROM {call} LIMIT {_FIRST_ROWS})"
-        early = one_row(cursor, f"SELECT {_each(forms_sql, columns)} FROM {head}")
-        numeric = one_row(cursor, f"SELECT {_each(mostly_numbers_sql, columns)} FROM {head}")
-        surveys = [forms_sql(c) if f != 0 else "0" for c, f in zip(columns, early, strict=True)]
-        # Spreadsheets pad a table with rows of delimiters. In one column, an empty line is a null.
-        filled = f"coalesce({', '.join(columns)}) IS NOT NULL" if len(columns) > 1 else "true"
-        echoes = " AND ".join(
-            f"{c} = {literal(n)}" for c, n in zip(columns, names, strict=True) if n
-        )
-        total, self.rows, repeats, *found = one_row(
-            cursor,
-            f"SELECT count(*), count(*) FILTER ({filled}), count(*) FILTER ({echoes}), "
-            f"{', '.join(surveys)} FROM {call}",
-        )
-        self._rows_sql = call if total == self.rows else f"{call} WHERE {filled}"
-        forms = [ANY if value is None else Form(value) for value in found]
-        self.forms = {name: form for name, form in zip(names, forms, strict=True) if name}
-
-        self._check_header(forms, repeats if options.header is None else None)
-        suspects = [
-            (name, column)
-            for name, column, form, mostly in zip(names, columns, forms, numeric, strict=True)
-            if mostly and form == TEXT
-        ]
-        self.strays = {}
-        if suspects:
-            strays = one_row(
-                cursor, f"SELECT {_each(stray_sql, dict(suspects).values())} FROM {call}"
-            )
-            self.strays = {name: s for (name, _), s in zip(suspects, strays, strict=True) if s}
-
-    def _check_header(self, forms: Sequence[Form], repeats: int | None) -> None:
-        """Refuse a header that is a title or data. `repeats` is None if the user vouched for it."""
-        names = self.layout.names
-        line = f"line {self.layout.first_line} of {self.key!r}"
-        for index, (name, form) in enumerate(zip(names, forms, strict=True)):
-            if not name and form != ANY:
-                raise TallytreeError(
-                    f"The header on {line} has no name for column {index + 1}. Name it, remove "
-                    "the line if it is a title, or pass --no-header."
-                )
-        if repeats is not None:
-            if repeats and len(names) > 1:
-                raise TallytreeError(
-                    f"The header on {line} comes again as a row. Remove the repeats, or pass "
-                    "--no-header if it is data."
-                )
-            numeric = [name for name, form in self.forms.items() if _holds_numbers(form)]
-            if numeric and all(map(_is_number, numeric)):
-                raise TallytreeError(
-                    f"The header on {line} looks like data: it has {numeric[0]!r} above numbers. "
-                    "Pass --no-header if it is data, or --header if not."
-                )
 
     @contextmanager
     def _cursor(self, columns: int) -> Iterator[Connection]:
@@ -165,7 +97,7 @@ class CsvSource(FileSource):
             raise
         forms: dict[str, Form] = {}
         for part in parts:
-            for name, own in part.forms.items():
+            for name, own in zip(part.layout.names, part.survey.forms, strict=True):
                 forms[name] = forms.get(name, ANY) & own
         distinct = set(forms.values())
         chosen = {name: choose(f, distinct, parts[0].layout.delimiter) for name, f in forms.items()}
@@ -179,7 +111,7 @@ class CsvSource(FileSource):
             if form is None
         }
         super().__init__(parts, label, ambiguous)
-        strays = {name: (value, p.key) for p in parts for name, value in p.strays.items()}
+        strays = {name: (value, p.key) for p in parts for name, value in p.survey.strays.items()}
         self.notes = [
             f"Column {name!r} is mostly numbers, but is read as text because {path!r} has "
             f"{value[:40]!r} in it."
@@ -188,15 +120,3 @@ class CsvSource(FileSource):
 
     def close(self) -> None:
         self._database.close()
-
-
-def _each(aggregate: Callable[[str], str], columns: Iterable[str]) -> str:
-    return ", ".join(map(aggregate, columns))
-
-
-def _holds_numbers(forms: Form) -> bool:
-    return bool(forms & (Form.POINT | Form.COMMA)) and not forms & Form.MARKER
-
-
-def _is_number(text: str) -> bool:
-    return re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", text) is not None

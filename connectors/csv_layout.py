@@ -4,6 +4,7 @@ DuckDB's sniffer gives the delimiter and nothing else. Left to choose the rest, 
 row for the header and drops all before it, or takes `#` for a comment and `'` for a quote.
 """
 
+import codecs
 import csv
 import glob
 import re
@@ -22,6 +23,14 @@ from tallytree.errors import TallytreeError
 _HEAD_LINES = 50
 _QUOTING = """quote = '"', escape = '"', comment = ''"""
 _BUFFER_BYTES = 4 << 20  # Twice the longest line. DuckDB holds several, of 32 MB by default.
+_ENCODINGS = {
+    "utf-8": "utf-8",
+    "utf-8-sig": "utf-8",
+    "ascii": "utf-8",
+    "iso8859-1": "latin-1",
+    "utf-16": "utf-16",
+    "utf-16-le": "utf-16",
+}
 _FAULTS = {
     r"Expected Number of Columns: (\d+) Found: (\d+)": (
         "it has {1} fields where the table has {0}. Mend or remove it and any notes around the "
@@ -60,9 +69,10 @@ class Layout:
 
 
 def find_layout(cursor: Connection, found: Found, options: CsvOptions) -> Layout:
+    encoding = _encoding(options.encoding or "utf-8")
     file = (
         f"{literal(glob.escape(found.path))}, compression = {literal(found.compression)}, "
-        f"encoding = {literal(options.encoding or 'utf-8')}, buffer_size = {_BUFFER_BYTES}"
+        f"encoding = {literal(encoding)}, buffer_size = {_BUFFER_BYTES}"
     )
     lines = cursor.sql(
         f"FROM read_csv({file}, auto_detect = false, header = false, delim = chr(1), quote = '', "
@@ -91,9 +101,21 @@ def find_layout(cursor: Connection, found: Found, options: CsvOptions) -> Layout
     return Layout(call, names, delimiter, spaced, skip + 1)
 
 
+def _encoding(name: str) -> str:
+    """DuckDB knows each encoding by one spelling."""
+    with suppress(LookupError):
+        return _ENCODINGS.get(codecs.lookup(name).name, name)
+    return name
+
+
 def _sniff(cursor: Connection, file: str) -> str:
-    """With one ragged row the strict sniffer sees a single column, so ask again leniently."""
-    for leniency in ("null_padding = false", "null_padding = true", "ignore_errors = true"):
+    """Ask strictly first, though a title or a ragged row then looks like a single column."""
+    for leniency in (
+        "skip = 0",
+        "null_padding = false",
+        "null_padding = true",
+        "ignore_errors = true",
+    ):
         # Whatever stops the sniffer stops the read too, which then names the line.
         with suppress(duckdb.InvalidInputException):
             ((delimiter, width),) = cursor.sql(
@@ -116,7 +138,7 @@ def _first_row(lines: list[str], delimiter: str, header: bool) -> tuple[int, lis
                 rows.append((start, [cell.replace("\1", delimiter) for cell in cells]))
             start = reader.line_num
     if not rows:
-        return 0, ["column0"]
+        return len(lines), ["column0"]
     if header and len(rows[-1][1]) > 1:
         for start, cells in rows:
             # A title fills only its first cell. In two columns, that may be a header's gap.

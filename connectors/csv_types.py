@@ -46,6 +46,8 @@ _DATE_FORMATS = {
 }
 _SPACES = " '\u00a0\u202f\u2019"  # What else separates thousands.
 _MINUS = "\u2212"
+_WHOLE = r" *[-+]?(0|[1-9]\d{0,14}) *"
+_FRACTION = r"-?(0|[1-9]\d*)\.(\d\d?|\d{4,})"  # Three digits could be thousands.
 _DAY = r"\d{4}-\d\d-\d\d"
 _OTHER_DAY = r"\d{4}/\d\d?/\d\d?|\w{1,3}[-/. ]\w{1,3},?[-/. ]\d{4}"  # strptime takes 1 for a year.
 _TIME = _DAY + r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
@@ -59,37 +61,38 @@ def _number(point: str, group: str) -> str:
 
 
 def forms_sql(column: str) -> str:
-    """An aggregate that gives the forms of a column of text."""
+    """The forms of one value, as bits. The commonest are tried first, without trimming."""
     value = f"trim({column})"
 
-    def matches(pattern: str) -> str:
-        return f"regexp_full_match({value}, {literal(pattern)})"
+    def matches(pattern: str, text: str = value) -> str:
+        return f"regexp_full_match({text}, {literal(pattern)})"
 
     def timed(pattern: str, kind: str) -> str:
-        return f"{matches(pattern)} AND TRY_CAST({value} AS {kind}) IS NOT NULL"
+        fits = matches(f" *{pattern} *", column)
+        return f"IF({fits}, TRY_CAST({value} AS {kind}) IS NOT NULL, false)"
 
     point, comma = matches(_number(".", ",")), matches(_number(",", "."))
     whole = Form.INTEGER | Form.POINT | Form.COMMA | Form.PLAIN
     dates = " + ".join(f"IF({_date_sql(value, f)} IS NULL, 0, {f:d})" for f in _DATE_FORMATS)
-    return f"""bit_and(CASE
+    return f"""CASE
         WHEN {column} IS NULL THEN {ANY:d}
-        WHEN {matches(r"[-+]?(0|[1-9][0-9]{0,14})")} THEN {whole:d}
+        WHEN {matches(_WHOLE, column)} THEN {whole:d}
+        WHEN {matches(_FRACTION, column)} THEN {Form.POINT | Form.PLAIN:d}
+        WHEN {timed(_DAY, "DATE")} THEN {Form.DATE | Form.TIMESTAMP:d}
         WHEN {value} IN ({_MARKERS}) THEN {~Form.BLANK:d}
         WHEN {point} THEN {Form.POINT:d} + IF({comma}, {Form.COMMA:d}, 0)
             + IF(contains({column}, ','), 0, {Form.PLAIN:d})
         WHEN {comma} THEN {Form.COMMA:d}
         WHEN {timed(r"-?[1-9][0-9]+", "BIGINT")} THEN {Form.INTEGER:d}
-        WHEN {timed(_DAY, "DATE")} THEN {Form.DATE | Form.TIMESTAMP:d}
         WHEN {timed(_TIME, "TIMESTAMP")} THEN {Form.TIMESTAMP:d}
         WHEN {timed(_TIME + "(Z|[-+][0-9:]{2,5})", "TIMESTAMPTZ")} THEN {Form.ZONED:d}
         WHEN {matches(_OTHER_DAY)} THEN {dates}
-        ELSE 0 END)"""
+        ELSE 0 END"""
 
 
-def stray_sql(column: str) -> str:
-    """An aggregate that gives a value which is not a number, if the column has one."""
-    stray = f"{_loose_number(column)} IS NULL AND trim({column}) NOT IN ({_MARKERS})"
-    return f"min(CASE WHEN {stray} THEN {column} END)"
+def stray_sql(column: str, forms: str) -> str:
+    """An aggregate that gives a value which is no number in any form, if there is one."""
+    return f"min(IF({forms} = 0, IF({_loose_number(column)} IS NULL, {column}, NULL), NULL))"
 
 
 def mostly_numbers_sql(column: str) -> str:

@@ -1,12 +1,16 @@
 """DuckDB connections: ours, held to little memory, and the user's, left as they are."""
 
+import os
 import tempfile
 import threading
+import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
+from weakref import WeakValueDictionary
 
 import duckdb
 import pyarrow as pa
@@ -20,36 +24,48 @@ Relation = duckdb.DuckDBPyRelation
 DUCKDB_ERRORS = (duckdb.Error, *ARROW_ERRORS)
 TEXT_BYTES = 40  # What a short text costs in a batch, whose buffers grow by doubling.
 _LEAST_MEGABYTES = 32
+_PROCESS = token_hex(4)
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
     "threads": 1,  # A query then runs on its caller's thread, and the callers are several.
     "memory_limit": f"{_LEAST_MEGABYTES}MiB",
-    # The default is beside the database, which may be read-only. DuckDB makes the folder when it
-    # first spills, and removes it on closing.
-    "temp_directory": str(Path(tempfile.gettempdir()) / f"tallytree-{token_hex(8)}"),
 }
 
 
+@dataclass
+class _Memory:
+    """Megabytes that the cursors on one instance need now, and the most that they ever did."""
+
+    reserved: int = 0
+    peak: int = _LEAST_MEGABYTES
+
+
+# A source and a sink on one file share its instance, and so its limit.
+_MEMORIES: WeakValueDictionary[str, _Memory] = WeakValueDictionary()
+_LOCK = threading.Lock()
+
+
 class Database:
-    """A connection, and cursors on it that do not disturb each other."""
+    """A connection, and cursors on it that do not disturb each other.
+
+    `memory` is None where the instance is the user's, whose settings are not ours to change.
+    """
 
     def __init__(
-        self, connection: Connection, label: str, *, opened: bool = False, tuned: bool = False
+        self, connection: Connection, label: str, opened: bool, memory: _Memory | None
     ) -> None:
         self.connection = connection
         self.label = label
         self._opened = opened
-        self._tuned = tuned
-        self._lock = threading.Lock()
-        self._reserved = 0
+        self._memory = memory
         self._limit = _LEAST_MEGABYTES
 
     @classmethod
     def of(cls, target: Any, *, writable: bool) -> "Database":
         """The user's connection as it is, or a path opened."""
         if isinstance(target, Connection):
-            return cls(target, "the DuckDB connection")
+            return cls(target, "the DuckDB connection", opened=False, memory=None)
         return cls.open(target, writable=writable)
 
     @classmethod
@@ -58,7 +74,9 @@ class Database:
         label = label or repr(path)
         # DuckDB shares one instance of a file within a process, and only with equal settings. So
         # if the caller has the file open already, join their instance as it is.
-        attempts = [(not writable, _CONFIG), (False, {}), (not writable, {})]
+        folder = _spill_folder(path)
+        ours = {**_CONFIG, "temp_directory": folder}
+        attempts = [(not writable, ours), (False, ours), (False, {}), (not writable, {})]
         for read_only, config in attempts:
             try:
                 connection = duckdb.connect(path, read_only=read_only, config=config)
@@ -71,7 +89,8 @@ class Database:
                     else "Check that it is a whole DuckDB file that you have permission to use."
                 )
                 raise TallytreeError(f"Cannot open {label}: {cause_of(error)}. {cure}") from error
-            return cls(connection, label, opened=True, tuned=bool(config))
+            memory = _MEMORIES.setdefault(folder, _Memory()) if config else None
+            return cls(connection, label, opened=True, memory=memory)
         raise TallytreeError(
             f"{label} is already open in this process with other settings, such as read-only. "
             "Close that connection, or pass it in place of the path."
@@ -80,24 +99,26 @@ class Database:
     @contextmanager
     def cursor(self, megabytes: int = 0) -> Iterator[Connection]:
         """A cursor for work that pins this much memory, for which our limit rises if it must."""
-        with self._lock:
+        memory = self._memory or _Memory()
+        with _LOCK:
             cursor = self.connection.cursor()
-            self._reserved += megabytes
-            if self._tuned and self._reserved > self._limit:
-                self._limit = self._reserved
+            memory.reserved += megabytes
+            memory.peak = max(memory.peak, memory.reserved)
+            if self._memory and self._limit < memory.peak:
+                self._limit = memory.peak
                 cursor.execute(f"SET memory_limit = '{self._limit}MiB'")
         try:
-            if self._tuned:
+            if self._memory:
                 cursor.execute("SET enable_progress_bar = false; SET streaming_buffer_size = '1MB'")
             yield cursor
         finally:
-            with self._lock:
-                self._reserved -= megabytes
+            with _LOCK:
+                memory.reserved -= megabytes
             cursor.close()
 
     def share_work(self) -> None:
         """Give our connection a second thread, for rows that only one caller can read."""
-        if self._tuned:
+        if self._memory:
             self.connection.execute("SET threads = 2")
 
     def close(self) -> None:
@@ -105,14 +126,29 @@ class Database:
             self.connection.close()
 
 
-def querying(label: str) -> AbstractContextManager[None]:
+def _spill_folder(path: str) -> str:
+    """One for each instance. DuckDB makes it when it first spills, and removes it on closing.
+
+    The default lies beside the database, where there may be no right to write.
+    """
+    instance = token_hex(4) if path == ":memory:" else zlib.crc32(os.fsencode(Path(path).resolve()))
+    return str(Path(tempfile.gettempdir()) / f"tallytree-{_PROCESS}-{os.getpid()}-{instance}")
+
+
+@contextmanager
+def querying(label: str) -> Iterator[None]:
     """Explain DuckDB's errors in reading what `label` names."""
-    return explained(
-        f"Cannot read {label}",
-        "Check that it can be read in DuckDB itself; if memory ran out, pass a connection of "
-        "your own, which keeps its limit.",
-        DUCKDB_ERRORS,
-    )
+    with explained(f"Cannot read {label}", "Check that it runs in DuckDB itself.", DUCKDB_ERRORS):
+        try:
+            yield
+        except DUCKDB_ERRORS as error:
+            # In mid-stream, every error arrives as one of Arrow's.
+            if "Out of Memory" not in str(error):
+                raise
+            raise TallytreeError(
+                f"DuckDB ran out of memory for {label}. Store its rows as a table first, or pass "
+                "a connection of your own with a higher memory_limit."
+            ) from error
 
 
 def stream(relation: Relation, batch_rows: int) -> Iterator[pa.RecordBatch]:

@@ -141,10 +141,10 @@ def _head(path: Path) -> bytes:
 
 
 def _format(path: Path, head: bytes) -> Format:
-    # Text can spell a magic too, but not the byte that follows it.
-    if head[8:12] == b"DUCK" and b"\0" in head[12:]:
+    # Text can spell a magic too, but not the byte that follows it. Names count as well, so
+    # that a damaged file fails, and is not skipped or read as text.
+    if (head[8:12] == b"DUCK" and b"\0" in head[12:]) or path.suffix.lower() == ".duckdb":
         return "DuckDB"
-    # By its name too: a damaged file must fail, and not be skipped or read as text.
     if re.match(rb"PAR1[\x00-\x08\x0e-\x1f]", head) or path.suffix.lower() in _PARQUET_SUFFIXES:
         return "Parquet"
     return "CSV"

@@ -71,8 +71,8 @@ def _open(database: Database, table: str | None, query: str | None) -> RelationS
         (keeps_order,) = one_row(connection, "SELECT current_setting('preserve_insertion_order')")
         if _needs_session(database, catalog, stored, sql):
             source = RelationSource(_lent(connection, sql), label, database.close)
-        # A column of that name would hide the row ids.
-        elif stored and "rowid" not in map(str.lower, connection.sql(sql).columns):
+        # Pieces count on the order of their rows, and a column of that name would hide the ids.
+        elif stored and keeps_order and "rowid" not in map(str.lower, connection.sql(sql).columns):
             opener = _on_cursors(database, f"SELECT *, rowid FROM {stored.sql}", 0)
             source = StoredSource(opener, label, database.close)
         else:

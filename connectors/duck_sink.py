@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 from tallytree.atomic import check_output, locked, replacing
 from tallytree.connectors.catalog import Catalog, Entry
 from tallytree.connectors.columns import refuse_duplicates
-from tallytree.connectors.database import DUCKDB_ERRORS, Connection, Database, identifier
+from tallytree.connectors.database import DUCKDB_ERRORS, Connection, Database
 from tallytree.connectors.discovery import is_duckdb
 from tallytree.connectors.failures import explained
 from tallytree.connectors.relations import RelationSource
@@ -23,30 +22,32 @@ _INCOMING = "tallytree_incoming"
 _COLUMN_MEGABYTES = 16  # A row group is held until it is full, then compressed.
 
 
-@dataclass
-class _Rows:
-    """Shows DuckDB only a batch's stream. Given the batch, it would import pandas to scan it."""
-
-    batch: pa.RecordBatch
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.batch.__arrow_c_stream__()
-
-
-@dataclass
 class TableSink:
-    cursor: Connection
-    entry: Entry
-    schema: pa.Schema
-    label: str
+    """Inserts each batch through one view of itself.
+
+    A view for each batch would keep them all alive until the commit, and a view of a pyarrow
+    object makes DuckDB import pandas.
+    """
+
+    def __init__(self, cursor: Connection, entry: Entry, schema: pa.Schema, label: str) -> None:
+        self._cursor = cursor
+        self._entry = entry
+        self._label = label
+        empty = [pa.nulls(0, column.type) for column in schema]
+        self._batch = pa.RecordBatch.from_arrays(empty, schema=schema)
+
+    def create(self, replace: bool) -> None:
+        self._cursor.register(_INCOMING, self)
+        create = "CREATE OR REPLACE" if replace else "CREATE"
+        self._cursor.execute(f"{create} TABLE {self._entry.sql} AS FROM {_INCOMING}")
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self.run(f"INSERT INTO {self.entry.sql}", batch)
+        with _writing(self._label):
+            self._batch = batch.cast(self._batch.schema)
+            self._cursor.execute(f"INSERT INTO {self._entry.sql} FROM {_INCOMING}")
 
-    def run(self, statement: str, batch: pa.RecordBatch) -> None:
-        with _writing(self.label):
-            self.cursor.register(_INCOMING, _Rows(batch.cast(self.schema)))
-            self.cursor.execute(f"{statement} SELECT * FROM temp.main.{identifier(_INCOMING)}")
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._batch.__arrow_c_stream__()
 
 
 @contextmanager
@@ -66,9 +67,8 @@ def table_sink(
             # Closing the cursor rolls back whatever was not committed.
             cursor = stack.enter_context(database.cursor(32 + len(schema) * _COLUMN_MEGABYTES))
             cursor.begin()
-        sink = TableSink(cursor, entry, schema, label)
-        empty = pa.RecordBatch.from_arrays([pa.nulls(0, c.type) for c in schema], schema=schema)
-        sink.run(f"CREATE {'OR REPLACE' if exists else ''} TABLE {entry.sql} AS", empty)
+            sink = TableSink(cursor, entry, schema, label)
+            sink.create(replace=exists)
         yield sink
         with _writing(label):
             cursor.commit()

@@ -18,7 +18,7 @@ def cause_of(error: BaseException) -> str:
     # DuckDB follows its first paragraph with the query and a caret.
     words = " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
     printable = "".join(c if c.isprintable() else "?" for c in words[:_LONGEST_CAUSE])
-    return printable.rstrip(".!")
+    return printable.rstrip(".!?")
 
 
 @contextmanager

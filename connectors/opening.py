@@ -11,7 +11,7 @@ from tallytree.connectors.arrow import DatasetSource, StreamSource, TableSource
 from tallytree.connectors.discovery import Found, find_files
 from tallytree.connectors.failures import explained
 from tallytree.connectors.files import FileSource
-from tallytree.connectors.frames import open_frame
+from tallytree.connectors.frames import open_pandas, open_polars
 from tallytree.connectors.parquet import ParquetPart
 from tallytree.connectors.source import Source
 from tallytree.errors import TallytreeError
@@ -98,7 +98,9 @@ def _open_object(source: Any) -> Source:
 
         return open_relation(source)
     if is_instance(source, "pandas", "DataFrame"):
-        return open_frame(source)
+        return open_pandas(source)
+    if is_instance(source, "polars", "DataFrame"):
+        return open_polars(source)
     if is_instance(source, "pyarrow.dataset", "Dataset"):
         return DatasetSource(source)
     name = type(source).__name__
@@ -113,7 +115,7 @@ def _open_object(source: Any) -> Source:
         if isinstance(source, pa.Table):
             return TableSource(source, "the Arrow table", {})
         reader = pa.RecordBatchReader.from_stream(source)
-        # What knows its shape is in memory, and shares its buffers with the table.
+        # What knows its shape is in memory, and can share its buffers with a table.
         if hasattr(source, "shape"):
             return TableSource(reader.read_all(), f"the {name}", {})
         return StreamSource(source if isinstance(source, pa.RecordBatchReader) else reader)

@@ -20,7 +20,7 @@ from tallytree.connectors.source import Piece, Request
 from tallytree.errors import TallytreeError
 
 _PIECE_ROWS = 65_536  # Smaller row groups are joined into runs of up to this many rows.
-_BUFFER_BYTES = 64 << 10  # For each column. Without a buffer, pyarrow loads whole chunks.
+_BUFFER_BYTES = 8 << 20  # For all columns. Without a buffer, pyarrow loads whole chunks.
 _DICTIONARY_VALUES = 100_000  # For each column.
 _DICTIONARY_BYTES = 16 << 20  # For all columns together.
 
@@ -96,7 +96,8 @@ class ParquetPart(FilePart):
         def read(piece: ParquetPiece, start: int) -> list[pa.RecordBatch]:
             batches = cut(piece.stored_batches(coded), within(runs, start, piece.rows))
             # A copy, because a slice would keep its whole batch alive.
-            return [self.complete(pa.concat_batches([batch]), request) for batch in batches]
+            copies = (pa.concat_batches([batch], _memory_pool()) for batch in batches)
+            return [self.complete(batch, request) for batch in copies]
 
         with ThreadPoolExecutor(2) as pool:
             return list(chain.from_iterable(pool.map(read, pieces, starts)))
@@ -144,12 +145,15 @@ class ParquetPiece(Piece):
                 outgrown = False
                 stream = self._decode(footer, names, coded, size)
                 for batch in cut(stream, [range(done, sys.maxsize)]):
+                    # The same size means the same dictionaries, which need no second look.
+                    fresh = last_bytes != (last_bytes := batch.get_total_buffer_size())
+                    if fresh:
+                        _check_text(batch, self.part.key)
                     yield batch
                     done += batch.num_rows
                     # The footer does not tell how far a dictionary will grow, so watch it, and
                     # start again with that column as plain text.
-                    unchanged = last_bytes == (last_bytes := batch.get_total_buffer_size())
-                    if not unchanged and (large := _outgrown(batch, coded)):
+                    if fresh and (large := _outgrown(batch, coded)):
                         coded -= large
                         outgrown = done < self.skip + self.rows
                         break
@@ -163,17 +167,17 @@ class ParquetPiece(Piece):
         self, footer: _Footer, names: list[str], coded: set[str], size: int
     ) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(self.part.key) as handle:
+            leaves = [leaf for name in names for leaf in footer.leaves[name]]
             reader = pq.ParquetReader(_memory_pool())
             reader.open(
                 handle,
                 metadata=footer.metadata,
                 read_dictionary=[footer.leaves[name][0] for name in coded],
                 pre_buffer=False,
-                buffer_size=_BUFFER_BYTES,
+                buffer_size=max(_BUFFER_BYTES // max(len(leaves), 8), 4096),
                 page_checksum_verification=True,
                 arrow_extensions_enabled=True,
             )
-            leaves = [leaf for name in names for leaf in footer.leaves[name]]
             yield from reader.iter_batches(size, self.groups, leaves, use_threads=False)
 
 
@@ -182,6 +186,20 @@ def _memory_pool() -> pa.MemoryPool:
     if "jemalloc" in pa.supported_memory_backends():
         return pa.jemalloc_memory_pool()
     return pa.default_memory_pool()
+
+
+def _check_text(batch: pa.RecordBatch, path: str) -> None:
+    """pyarrow takes a writer's word that text is UTF-8, and fails only when it is printed."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        values = column.dictionary if pa.types.is_dictionary(column.type) else column
+        if isinstance(values, pa.StringArray | pa.LargeStringArray):
+            try:
+                values.validate(full=True)
+            except pa.ArrowInvalid as error:
+                raise TallytreeError(
+                    f"Column {name!r} of {path!r} has text that is not UTF-8. Write it again as "
+                    "UTF-8 or as binary, or leave it out."
+                ) from error
 
 
 def _all_null(chunk: pq.ColumnChunkMetaData) -> bool:

@@ -17,7 +17,8 @@ Opener = Callable[[int], AbstractContextManager[Relation]]
 """Lends the relation for one query that reads this many columns."""
 
 _POSITION = "row_number() OVER () - 1"
-_SAMPLE_REACH = 10_000_000  # Rows can be reached only by computing all before them.
+# A sample stays within the first rows, because a row is reached only by computing all before it.
+_SCAN_REACH, _QUERY_REACH = 10_000_000, 1_000_000
 _NO_LIMIT = 2**62 - 1  # An offset needs a limit, and this is the largest that DuckDB takes.
 _AS_TEXT = {"UHUGEINT", "BIGNUM", "VARINT", "BIT", "VARIANT"}  # Arrow gets these wrong, or raw.
 
@@ -59,7 +60,8 @@ class RelationSource(Source, Part):
     def sample(self, request: Request, rows: int) -> pa.Table:
         self._columns.check(request.columns)
         with querying(self.label), self._open(len(request.columns)) as relation:
-            selected = relation.project(self._select(request.columns)).limit(_SAMPLE_REACH)
+            reach = _SCAN_REACH if self.resumable else _QUERY_REACH
+            selected = relation.project(self._select(request.columns)).limit(reach)
             ((total,),) = selected.aggregate("count(*)").fetchall()
             picked = stream(pick(selected, windows(total, rows)), self._batch_rows(request, ()))
             batches = [self._conform(batch, request) for batch in picked]

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytest
 from source_reading import read, refused, request_for
 
 from tallytree.connectors import open_source
@@ -27,8 +28,10 @@ def test_pandas_nulls_mixed_values_and_names():
     assert pa.types.is_dictionary(open_source(frame).schema.field("7").type)
 
 
-def test_an_unusable_pandas_column_matters_only_when_requested():
-    frame = pd.DataFrame({"n": [1], "z": [1j]})
+@pytest.mark.parametrize(
+    "frame", [pd.DataFrame({"n": [1], "z": [1j]}), pl.DataFrame({"n": [1], "z": [object()]})]
+)
+def test_an_unusable_column_matters_only_when_requested(frame):
     assert read(frame, ["n"]) == {"n": [1]}
     with refused("column 'z'"):
         read(frame)
@@ -49,13 +52,15 @@ def test_polars_is_rereadable_and_has_no_views():
 
 
 def test_a_stream_is_sampled_without_loss_and_read_once():
-    source = open_source(pa.table({"n": range(100)}).to_reader(7))
+    reader = pa.table({"n": range(100)}).to_reader(7)
+    source = open_source(reader)
     assert not source.rereadable
     for rows in 10, 30, 5:
         assert source.sample(request_for(source), rows)["n"].to_pylist() == [*range(rows)]
     assert read(source) == {"n": [*range(100)]}
-    with refused("used up"):
-        read(source)
+    for again in source, reader:
+        with refused("used up"):
+            read(again)
 
 
 def test_a_stream_that_breaks_is_explained():

@@ -43,6 +43,10 @@ def test_ways_of_saving_one_table(saved, content):
     assert read(saved(content, "it's[1].DAT")) == CLEAN
 
 
+def test_commas_in_the_rows_do_not_make_the_header_a_title(saved):
+    assert read(saved("a;b\n1,5;2,5\n3,5;4,5\n")) == {"a": [1.5, 3.5], "b": [2.5, 4.5]}
+
+
 def test_late_values_decide_the_types(saved):
     found = read(saved("zip,x,q,n\n" + "1,1,a,1\n" * 30_000 + '01234,1.7,"b,c",NA\n'))
     assert [values[-1] for values in found.values()] == ["01234", 1.7, "b,c", None]
@@ -112,7 +116,7 @@ def test_faults_are_named(saved, content, message):
 
 
 def test_options(saved):
-    for encoding in "latin-1", "utf-16":
+    for encoding in "latin1", "UTF-16":
         path = saved("é:1\nü:2\n".encode(encoding))
         found = read(path, encoding=encoding, delimiter=":", header=False)
         assert found == {"column0": ["é", "ü"], "column1": [1, 2]}

@@ -111,6 +111,7 @@ def test_only_plain_scans_resume(con, query, resumable):
     assert open_source(con, query=query).parts[0].resumable is resumable
     con.execute("SET preserve_insertion_order = false")
     assert not open_source(con, query=query).parts[0].resumable
+    assert not open_source(con, table="t").parts[0].resumable
 
 
 def test_gaps_late_values_and_nulls_across_pieces(con):

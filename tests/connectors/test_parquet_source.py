@@ -146,6 +146,12 @@ def test_damage_is_named(tmp_path):
         read(path)
 
 
+def test_text_that_is_not_utf8(tmp_path):
+    path = write(tmp_path / "a.parquet", {"city": pa.array([b"Z\xfcrich"]).view(pa.string())})
+    with refused("'city' .* not UTF-8"):
+        read(path)
+
+
 def test_bad_sources_are_named(tmp_path):
     with refused("no rows"):
         open_source(tmp_path)
