@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from numbers import Integral
 
 
 class TallytreeError(Exception):
@@ -21,3 +22,32 @@ def no_such(kind: str, name: object, where: str, known: Collection[str]) -> Tall
     close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     cure = f"Did you mean {folded[close[0]]!r}?" if close else f"It has {listing(known) or 'none'}."
     return TallytreeError(f"There is no {kind} {name!r} in {where}. {cure}")
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    """Check an option that counts something."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        raise TallytreeError(
+            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}."
+        )
+    return int(value)
+
+
+def one_of(name: str, value: object, options: Collection[str]) -> str:
+    """Check an option that names a choice."""
+    if not isinstance(value, str) or value not in options:
+        raise TallytreeError(f"{name} must be one of {listing(options, 20)}, not {value!r}.")
+    return value
+
+
+class BrokenInvariant(TallytreeError):
+    """A summary or model contradicts itself."""
+
+
+def require(holds: object, invariant: str) -> None:
+    if not holds:
+        raise BrokenInvariant(f"It should hold that {invariant}, and it does not.")

@@ -1,0 +1,43 @@
+"""Distances between clustering features. A missing value adds nothing to any of them."""
+
+from typing import Any
+
+import numpy as np
+
+from tallytree.arrays import Singles
+from tallytree.birch.features import SCALED_SQUARES, SEEN, Features
+from tallytree.jit import inner, step
+from tallytree.simd import add_squares
+
+
+@inner
+def add_distances(total: Any, centres: Singles, strip: int, coords: Singles, i: int) -> Any:
+    """Add the squared Euclidean distance between point i and each centre in a strip."""
+    first = strip * centres.shape[1]
+    for j in range(coords.shape[0]):
+        value = coords[j, np.uint64(i)]
+        if not np.isnan(value):
+            total = add_squares(total, centres, first + j, value)
+    return total
+
+
+@step
+def squared_radius(
+    features: Features, entry: int, coords: Singles, i: int, weight: float, source: int
+) -> float:
+    """BIRCH's absorption measure: an entry's variance if it took in point i.
+
+    The point is a row of the given weight, or else entry `source` of the same features.
+    """
+    total = 0.0
+    for j in range(coords.shape[0]):
+        cell, area = features.moments[j, entry], features.stretch[j] ** 2
+        squares, added = cell[SCALED_SQUARES] * area, weight
+        if source >= 0:
+            squares += features.moments[j, source, SCALED_SQUARES] * area
+            added = features.moments[j, source, SEEN]
+        if cell[SEEN] > 0 and not np.isnan(coords[j, i]):
+            gap = np.float64(coords[j, i]) - features.centres[j, entry]
+            both = cell[SEEN] + added
+            total += (squares + gap * gap * cell[SEEN] * added / both) / both
+    return total

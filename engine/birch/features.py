@@ -1,0 +1,97 @@
+"""Clustering features in the stable form of BETULA (Lang and Schubert), for many entries at once.
+
+A feature holds a count, a mean and the squared deviations from it, never raw sums of squares.
+Departures from BIRCH (Zhang, Ramakrishnan and Livny): each column has its own count, because
+values can be missing, and the moments are kept twice, in the user's units and scaled.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tallytree.arrays import Floats, Ints, Singles
+from tallytree.jit import inner, step
+
+SEEN, MEAN, SQUARES, SCALED_MEAN, SCALED_SQUARES = range(5)
+FIELDS = 5
+
+FARTHEST = 1e17
+"""Coordinates stop here, so that a sum of their squares fits a single-precision float."""
+
+
+class Features(NamedTuple):
+    stretch: Floats  # (columns,): coordinates per scaled unit, the root of the column's weight
+    moments: Floats  # (columns, entries, FIELDS)
+    centres: Singles  # (columns, entries): the means as coordinates; NaN where none was seen
+
+
+@inner
+def coordinate(scaled: float, stretch: float) -> float:
+    value = scaled * stretch
+    return FARTHEST if value > FARTHEST else -FARTHEST if value < -FARTHEST else value
+
+
+@inner
+def _shift(cell: Floats, weight: float, mean: float, scaled_mean: float) -> None:
+    """Take in `weight` rows at a point; their own squared deviations are the caller's to add."""
+    share = weight / (cell[SEEN] + weight)
+    gap, scaled_gap = mean - cell[MEAN], scaled_mean - cell[SCALED_MEAN]
+    cell[SQUARES] += cell[SEEN] * share * gap * gap
+    cell[SCALED_SQUARES] += cell[SEEN] * share * scaled_gap * scaled_gap
+    cell[MEAN] += share * gap
+    cell[SCALED_MEAN] += share * scaled_gap
+    cell[SEEN] += weight
+
+
+@inner
+def _join(cell: Floats, other: Floats) -> None:
+    if other[SEEN] > 0:
+        _shift(cell, other[SEEN], other[MEAN], other[SCALED_MEAN])
+        cell[SQUARES] += other[SQUARES]
+        cell[SCALED_SQUARES] += other[SCALED_SQUARES]
+
+
+@inner
+def find_centre(features: Features, j: int, entry: int) -> None:
+    cell = features.moments[j, entry]
+    centre = coordinate(cell[SCALED_MEAN], features.stretch[j])
+    features.centres[j, entry] = centre if cell[SEEN] > 0 else np.nan
+
+
+@step
+def add_row(
+    features: Features, entry: int, raw: Floats, scaled: Floats, row: int, weight: float
+) -> None:
+    """Take in one row, and keep the entry's centre current."""
+    for j in range(raw.shape[0]):
+        if not np.isnan(raw[j, row]):
+            _shift(features.moments[j, entry], weight, raw[j, row], scaled[j, row])
+        find_centre(features, j, entry)
+
+
+@step
+def add_entry(features: Features, entry: int, other: Features, source: int, keep: float) -> None:
+    """Set an entry to `keep` (0 or 1) times itself plus another, with its centre."""
+    for j in range(features.moments.shape[0]):
+        cell = features.moments[j, entry]
+        for field in range(FIELDS):
+            cell[field] *= keep
+        _join(cell, other.moments[j, source])
+        find_centre(features, j, entry)
+
+
+@inner
+def tally_column(
+    features: Features, j: int, raw: Floats, scaled: Floats, weight: Floats, entry: Ints
+) -> None:
+    """Take in column j of every row whose entry is not negative. Centres go stale."""
+    for row in range(len(entry)):
+        if entry[row] >= 0 and not np.isnan(raw[j, row]):
+            _shift(features.moments[j, entry[row]], weight[row], raw[j, row], scaled[j, row])
+
+
+@inner
+def fold_column(features: Features, j: int, other: Features, entry: Ints) -> None:
+    """Add column j of each entry i of `other` to entry[i]. Centres go stale."""
+    for source in range(len(entry)):
+        _join(features.moments[j, entry[source]], other.moments[j, source])

@@ -1,0 +1,140 @@
+"""Merging groups two at a time, always the pair whose merge loses least.
+
+For categories the loss is the rise in rows times entropy, as in LIMBO, COOLCAT and SPSS TwoStep.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tallytree.arrays import Floats, Ints
+from tallytree.cluster.problem import Problem
+from tallytree.jit import inner, kernel, step
+
+
+class Criterion(NamedTuple):
+    offsets: Ints
+    text_weight: Floats
+    number_weight: Floats
+    variance: Floats
+    floor: Floats
+    ward: bool
+    """Numbers cost half their squared deviations; else each group has a Gaussian of its own."""
+
+    evidence: bool
+    """Credit a merge with the labels and the parameters that it saves.
+
+    Cutting one segment in two along some column gains at most the entropy of the cut. So with
+    this credit, only merges of groups that really differ cost anything.
+    """
+
+    parameters: float
+
+
+@dataclass(frozen=True)
+class Path:
+    """Merge i puts group pairs[i, 1] into group pairs[i, 0]."""
+
+    groups: int
+    pairs: Ints
+    losses: Floats
+
+    def cut(self, k: int) -> Ints:
+        """Which of k clusters each first group is in."""
+        home = np.arange(self.groups)
+        for kept, gone in self.pairs[: self.groups - k][::-1]:
+            home[gone] = home[kept]
+        return np.unique(home, return_inverse=True)[1]
+
+
+def variance_floor(problem: Problem) -> Floats:
+    """The least variance of a segment in each numeric column.
+
+    A Gaussian on a value that many rows share would have no width, and win over all structure.
+    So the floor rises with the chance that two rows tie.
+    """
+    scale = problem.leaves.layout.scale
+    return np.maximum(scale.ties, 1e-6) * np.where(np.isinf(scale.knee), problem.variance, 1.0)
+
+
+def criterion(problem: Problem, *, ward: bool, evidence: bool) -> Criterion:
+    parameters = np.count_nonzero(problem.total.counts) - len(problem.text_weight)
+    return Criterion(
+        problem.offsets,
+        problem.text_weight,
+        problem.number_weight,
+        problem.variance,
+        variance_floor(problem),
+        ward,
+        evidence,
+        float(parameters + 2 * problem.n_numbers + 1),
+    )
+
+
+def worth(rule: Criterion, sums: Floats) -> float:
+    """The criterion's value for a whole partition: a log-likelihood, so higher is better."""
+    values = np.empty(len(sums))
+    _unions(rule, sums, np.zeros(sums.shape[1]), np.arange(len(sums)), values)
+    return float(values.sum())
+
+
+def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1) -> Path:
+    sums, count = sums.copy(), len(sums)
+    own, losses = np.empty(count), np.full((count, count), np.inf)
+    _unions(rule, sums, np.zeros(sums.shape[1]), np.arange(count), own)
+
+    def price(group: int, others: Ints) -> None:
+        unions = np.empty(len(others))
+        _unions(rule, sums, sums[group], others, unions)
+        losses[group, others] = losses[others, group] = own[group] + own[others] - unions
+
+    for group in range(1, count):
+        price(group, np.arange(group))
+    alive, pairs, paid = np.arange(count), [], []
+    while len(alive) > down_to:
+        kept, gone = divmod(int(losses.argmin()), count)
+        pairs.append((kept, gone))
+        paid.append(losses[kept, gone])
+        sums[kept] += sums[gone]
+        own[kept] += own[gone] - paid[-1]
+        losses[gone] = losses[:, gone] = np.inf
+        alive = alive[alive != gone]
+        price(kept, alive[alive != kept])
+    return Path(count, np.array(pairs, np.int64).reshape(-1, 2), np.array(paid))
+
+
+@inner
+def _xlogx(x: float) -> float:
+    return x * np.log(x) if x > 0 and x != 1 else 0.0
+
+
+@step
+def _union(rule: Criterion, one: Floats, other: Floats) -> float:
+    total = 0.0
+    for j in range(len(rule.text_weight)):
+        rows = column = 0.0
+        for slot in range(rule.offsets[j] + 1, rule.offsets[j + 1] + 1):
+            rows += one[slot] + other[slot]
+            column += _xlogx(one[slot] + other[slot])
+        total += rule.text_weight[j] * (column - _xlogx(rows))
+    numbers = len(rule.number_weight)
+    for j in range(numbers):
+        at = rule.offsets[-1] + 1 + j
+        seen, sums = one[at] + other[at], one[at + numbers] + other[at + numbers]
+        if seen > 0:
+            squares = max(one[at + 2 * numbers] + other[at + 2 * numbers] - sums * sums / seen, 0)
+            if not rule.ward:
+                variance = max((squares + rule.variance[j]) / (seen + 1), rule.floor[j])
+                squares = squares / variance + seen * np.log(variance)
+            total -= rule.number_weight[j] * squares / 2
+    if rule.evidence:
+        weight = one[0] + other[0]
+        total += _xlogx(weight) - rule.parameters / 2 * np.log(1 + weight)
+    return total
+
+
+@kernel
+def _unions(rule: Criterion, sums: Floats, group: Floats, others: Ints, values: Floats) -> None:
+    for index in range(len(others)):
+        values[index] = _union(rule, group, sums[others[index]])

@@ -1,0 +1,1 @@
+"""CLICK (Zaki, Peters, Assent and Seidl): clusters as dense boxes of values."""

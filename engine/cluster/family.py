@@ -1,0 +1,97 @@
+"""Alternating between leaves' memberships and segments' parameters, for any kind of segment.
+
+All rows of a leaf share one membership. A leaf's score is the exact sum of its rows' scores, so
+the objective is the true one on the full table, with leaves kept whole.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tallytree.arrays import Floats, Ints
+from tallytree.cluster.problem import Problem
+from tallytree.cluster.scorer import Scorer
+
+TOLERANCE = 1e-6
+"""A round that gains less than this share of the objective is the last."""
+
+
+def posterior(scores: Floats) -> tuple[Floats, Floats]:
+    """For log-scores of shape (n, k): the probabilities, and the log of each line's total."""
+    top = scores.max(axis=1, keepdims=True)
+    # Lower powers would give subnormal numbers, which slow matrix products a hundredfold.
+    shares = np.exp(np.maximum(scores - top, -60.0))
+    total = shares.sum(axis=1, keepdims=True)
+    return shares / total, (top + np.log(total))[:, 0]
+
+
+@dataclass(frozen=True)
+class Solution:
+    scorer: Scorer
+    scores: Floats  # (leaves, segments)
+    group: Ints
+    objective: float  # higher is better
+
+    def sizes(self, weight: Floats) -> Floats:
+        return np.asarray(np.bincount(self.group, weight, len(self.scorer)), np.float64)
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    problem: Problem
+
+    @property
+    def soft(self) -> bool:
+        """Whether rows belong to segments by probability."""
+        return False
+
+    @abstractmethod
+    def estimate(self, sums: Floats) -> Scorer:
+        """The best parameters for groups with these statistics."""
+
+    @cached_property
+    def alone(self) -> Floats:
+        """What each leaf would score as a segment of its own."""
+        stats = self.problem.stats
+        return np.asarray(np.einsum("ij,ji->i", stats, self.estimate(stats).coefficients()))
+
+    def regret(self, scores: Floats, group: Ints) -> Floats:
+        return np.maximum(self.alone - scores[np.arange(len(group)), group], 0)
+
+    def converge(
+        self, start: Floats | Scorer, rounds: int = 100, tolerance: float = TOLERANCE
+    ) -> Solution:
+        """Improve from some groups' statistics, or from parameters, until little changes."""
+        problem, before = self.problem, -np.inf
+        scorer = start if isinstance(start, Scorer) else self.estimate(start)
+        for left in reversed(range(rounds)):
+            scores = problem.stats @ scorer.coefficients()
+            group = scores.argmax(axis=1)
+            if self.soft:
+                shares, totals = posterior(scores / problem.weight[:, None])
+                objective = float(totals @ problem.weight)
+            else:
+                objective = float(scores[np.arange(len(group)), group].sum())
+            if not left or objective - before <= tolerance * abs(objective):
+                break
+            before = objective
+            if self.soft:
+                scorer = self.estimate(shares.T @ problem.stats)
+            else:
+                scorer = self.estimate(problem.sums(self._filled(scores, group), len(scorer)))
+        return Solution(scorer, scores, group, objective)
+
+    def _filled(self, scores: Floats, group: Ints) -> Ints:
+        """Give each empty segment one of the worst-served leaves."""
+        members = np.bincount(group, minlength=scores.shape[1])
+        if members.all():
+            return group
+        empty, regret = np.flatnonzero(members == 0), self.regret(scores, group)
+        # Each segment keeps its best-served leaf, so that filling one cannot empty another.
+        order = np.argsort(regret, kind="stable")
+        regret[order[np.unique(group[order], return_index=True)[1]]] = -1
+        group = group.copy()
+        group[np.argsort(-regret, kind="stable")[: len(empty)]] = empty
+        return group

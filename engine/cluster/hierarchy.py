@@ -1,0 +1,69 @@
+"""A hierarchy of merges by information loss, and by Ward's cost for numbers.
+
+It is built over fine groups of leaves. A row joins a fine group, and each cut only relabels the
+groups, so the segments of one cut lie within those of any coarser cut.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tallytree.arrays import Floats, Ints
+from tallytree.cluster.agglomerate import Path, agglomerate, criterion
+from tallytree.cluster.family import Family
+from tallytree.cluster.mixture import Mixture
+from tallytree.cluster.problem import Fit, Options, Problem
+from tallytree.cluster.prototypes import Prototypes
+from tallytree.cluster.search import too_many
+from tallytree.cluster.seeding import fine_groups
+from tallytree.errors import require, whole_number
+from tallytree.leaves import Leaves
+
+GROUPS = 256
+MOST_GROUPS = 2048
+
+
+def family(problem: Problem) -> Family:
+    return Mixture(problem, shared=False) if problem.n_slots else Prototypes(problem)
+
+
+def fit(problem: Problem, k: int, options: Options, groups: int = GROUPS) -> Fit:
+    count = max(
+        whole_number("groups", groups, 2, MOST_GROUPS), whole_number("k", k, 1, MOST_GROUPS)
+    )
+    group = fine_groups(problem, count, np.random.default_rng(options.seed))
+    solution = family(problem).converge(problem.sums(group, group.max() + 1), rounds=4)
+    used, group = np.unique(solution.group, return_inverse=True)
+    rule = criterion(problem, ward=True, evidence=False)
+    path = agglomerate(rule, problem.sums(group, len(used)))
+    owner = path.cut(k)
+    if len(used) < k or np.bincount(owner[group], problem.weight).min() < options.min_size:
+        raise too_many(k, options)
+    details = {"pairs": path.pairs, "losses": path.losses, "fine_group": group}
+    return Fit(solution.scorer.take(used), owner, owner[group], details)
+
+
+def path_of(details: dict[str, Any]) -> Path:
+    return Path(len(details["pairs"]) + 1, details["pairs"], details["losses"])
+
+
+def check(details: dict[str, Any], leaves: Leaves, components: int) -> None:
+    pairs, group = details["pairs"], details["fine_group"]
+    shapes = pairs.shape, details["losses"].shape, group.shape
+    require(shapes == ((components - 1, 2), (components - 1,), (len(leaves),)), "the merges fit")
+    for ids in (pairs, group):
+        require(ids.dtype == np.int64 and ((ids >= 0) & (ids < components)).all(), "groups exist")
+
+
+def linkage(path: Path) -> Floats:
+    """The merges as SciPy's linkage matrix over the fine groups; heights are losses."""
+    name: Ints = np.arange(path.groups)
+    size = np.ones(path.groups)
+    # A merge can make the next one cheaper, but a dendrogram's heights must not fall.
+    heights = np.maximum.accumulate(np.maximum(path.losses, 0))
+    matrix = np.empty((len(heights), 4))
+    for step, (kept, gone) in enumerate(path.pairs):
+        size[kept] += size[gone]
+        matrix[step] = *sorted(name[[kept, gone]]), heights[step], size[kept]
+        name[kept] = path.groups + step
+    return matrix

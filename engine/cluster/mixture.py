@@ -1,0 +1,61 @@
+"""Latent classes by EM: within a segment, columns are independent, categorical or Gaussian."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallytree.arrays import Floats, ratio
+from tallytree.cluster.agglomerate import criterion, variance_floor
+from tallytree.cluster.family import Family
+from tallytree.cluster.problem import Fit, Options, Problem
+from tallytree.cluster.scorer import Scorer
+from tallytree.cluster.search import search, too_many, with_sizes
+
+SMOOTHING = 0.05
+"""Each segment holds this many made-up rows, spread like the whole table."""
+
+
+@dataclass(frozen=True)
+class Mixture(Family):
+    smoothing: float = SMOOTHING
+    shared: bool = True
+    """False gives each leaf to one segment, and ignores the segments' sizes in choosing it."""
+
+    @property
+    def soft(self) -> bool:
+        return self.shared
+
+    def estimate(self, sums: Floats) -> Scorer:
+        problem, stats, total = self.problem, self.problem.split(sums), self.problem.total
+        extra = self.smoothing / total.weight[0]
+
+        counts = stats.counts + extra * total.counts
+        shares = ratio(counts, problem.by_column(counts)[:, problem.column])
+        # A value that no row held is equally surprising in every segment.
+        unseen = np.where(problem.ignored, 1.0, 1 / (1 + total.weight[0]))
+        table = np.log(np.where(total.counts > 0, shares, unseen)) * problem.slot_weight
+
+        centre = problem.means(stats)
+        squares = np.maximum(stats.squares - stats.sums * centre, 0)
+        variance = (squares + self.smoothing * problem.variance) / (stats.seen + self.smoothing)
+        variance = np.maximum(variance, variance_floor(problem))
+        bend = problem.number_weight / (2 * variance)
+        peak = problem.number_weight * np.log(2 * np.pi * variance) / -2
+
+        sizes = stats.weight + 1e-9
+        bias = np.log(sizes / total.weight[0]) if self.shared else np.zeros(len(sums))
+        return Scorer(bias, table.T, centre.T, bend.T, peak.T)
+
+
+def fit(problem: Problem, k: int, options: Options) -> Fit:
+    family = Mixture(problem)
+    criteria = [criterion(problem, ward=False, evidence=evidence) for evidence in (True, False)]
+    found = search(family, k, options, criteria)
+    solution = with_sizes(family, found, options)
+    if solution is None:
+        # Some segment is never the likeliest, as happens when k is more than the table holds.
+        strict = Mixture(problem, shared=False)
+        solution = with_sizes(strict, strict.converge(problem.sums(found.group, k)), options)
+    if solution is None:
+        raise too_many(k, options)
+    return Fit(solution.scorer, np.arange(k), solution.group)

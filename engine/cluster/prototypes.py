@@ -1,0 +1,69 @@
+"""K-Modes, k-means and k-prototypes (Huang), which differ only in the columns that they take.
+
+A segment is a mode and a mean. A row costs its mismatches plus its squared distance, and its
+score is minus that cost.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tallytree.arrays import Floats
+from tallytree.cluster.agglomerate import criterion
+from tallytree.cluster.family import Family
+from tallytree.cluster.problem import Fit, Options, Problem
+from tallytree.cluster.scorer import Scorer
+from tallytree.cluster.search import search, too_many, with_sizes
+from tallytree.errors import TallytreeError
+
+GAMMA = 0.5
+"""Mismatches that one squared scaled unit is worth, in a table of both kinds."""
+
+
+@dataclass(frozen=True)
+class Prototypes(Family):
+    def estimate(self, sums: Floats) -> Scorer:
+        problem, stats = self.problem, self.problem.split(sums)
+        table = np.zeros((problem.n_slots, len(sums)))
+        if problem.n_slots:
+            # The pool of rare values is no value, so it is never a mode.
+            counts = stats.counts.copy()
+            counts[:, problem.offsets[:-1]] = 0.0
+            leads = (counts == problem.by_column(counts, np.maximum)[:, problem.column]) & (
+                counts > 0
+            )
+            slots = np.where(leads, np.arange(problem.n_slots), problem.n_slots)
+            is_mode = slots == problem.by_column(slots, np.minimum)[:, problem.column]
+            table = np.where(is_mode & leads | problem.ignored, 0.0, -problem.slot_weight).T
+        centre = problem.means(stats).T
+        bend = problem.number_weight[:, None] * (GAMMA if problem.n_slots else 1.0)
+        zeros = np.zeros_like(centre)
+        return Scorer(np.zeros(len(sums)), table, centre, zeros + bend, zeros)
+
+
+def fit(problem: Problem, k: int, options: Options, init: Any = None, max_iter: int = 300) -> Fit:
+    """`init` gives k-means its first centres, in the user's units, and it only converges."""
+    family = Prototypes(problem)
+    if init is None:
+        found = search(family, k, options, [criterion(problem, ward=True, evidence=False)])
+        solution = with_sizes(family, found, options)
+        if solution is None:
+            raise too_many(k, options)
+    else:
+        solution = family.converge(_centred_at(problem, init, k), max_iter + 1, 0.0)
+    return Fit(solution.scorer, np.arange(k), solution.group)
+
+
+def _centred_at(problem: Problem, init: Any, k: int) -> Floats:
+    """The statistics of one row at each centre."""
+    try:
+        centres = np.array(init, np.float64)
+    except (TypeError, ValueError):
+        centres = np.empty(0)
+    if problem.n_slots or centres.shape != (k, problem.n_numbers) or not np.isfinite(centres).all():
+        raise TallytreeError(
+            f"init must hold {k} centres of {problem.n_numbers} numbers each, and is for k-means."
+        )
+    scaled = problem.leaves.layout.scale.apply(centres.T).T
+    return np.hstack([np.ones((k, 1 + problem.n_numbers)), scaled, scaled**2])

@@ -1,0 +1,106 @@
+"""How every model labels a row: by the best of some sums of per-column scores.
+
+A component's score is its bias, plus table[slot] for each categorical column, plus
+peak - bend * (z - centre)**2 for each numeric column that is not missing, added in that order.
+The first component wins a tie.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tallytree.arrays import Codes, Floats, Ints
+from tallytree.jit import kernel
+from tallytree.simd import SCORES, add_parabolas, add_scores, no_scores, store
+
+
+class _Packed(NamedTuple):
+    """The components in groups of SCORES."""
+
+    bias: Floats  # (groups, SCORES)
+    table: Floats  # (groups, slots, SCORES)
+    curves: Floats  # (groups, numeric columns, 3, SCORES)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    bias: Floats  # (components,)
+    table: Floats  # (slots, components)
+    centre: Floats  # (numeric columns, components), in scaled units
+    bend: Floats
+    peak: Floats
+
+    def __len__(self) -> int:
+        return len(self.bias)
+
+    def take(self, components: Ints) -> "Scorer":
+        arrays = self.bias, self.table, self.centre, self.bend, self.peak
+        return Scorer(*(array[..., components] for array in arrays))
+
+    def coefficients(self) -> Floats:
+        """Scores are linear in a group's statistics, as `Problem.stats` lays them out."""
+        pull = self.bend * self.centre
+        return np.vstack(
+            [self.bias, self.table, self.peak - pull * self.centre, 2 * pull, -self.bend]
+        )
+
+    @cached_property
+    def _packed(self) -> _Packed:
+        def grouped(array: Floats) -> Floats:
+            groups = -(-len(self) // SCORES)
+            filled = np.zeros((*array.shape[:-1], groups * SCORES))
+            filled[..., : len(self)] = array
+            split = filled.reshape(*array.shape[:-1], groups, SCORES)
+            return np.ascontiguousarray(np.moveaxis(split, -2, 0))
+
+        curves = np.stack([self.centre, self.bend, self.peak], axis=1)
+        return _Packed(grouped(self.bias), grouped(self.table), grouped(curves))
+
+    def best(self, offsets: Ints, codes: Codes, scaled: Floats, count: int) -> tuple[Ints, Floats]:
+        """The best component of each of the first `count` rows, and its score."""
+        best, top = np.empty(count, np.int64), np.empty(count)
+        scratch = np.empty((1, self._packed.bias.size))
+        _score(self._packed, len(self), offsets, codes, scaled, 0, scratch, best, top)
+        return best, top
+
+    def scores(self, offsets: Ints, codes: Codes, scaled: Floats, rows: range) -> Floats:
+        """Every component's score, of shape (rows, components)."""
+        best, top = np.empty(len(rows), np.int64), np.empty(len(rows))
+        scores = np.empty((len(rows), self._packed.bias.size))
+        _score(self._packed, len(self), offsets, codes, scaled, rows.start, scores, best, top)
+        return scores[:, : len(self)]
+
+
+@kernel
+def _score(
+    packed: _Packed,
+    components: int,
+    offsets: Ints,
+    codes: Codes,
+    scaled: Floats,
+    first: int,
+    scores: Floats,
+    best: Ints,
+    top: Floats,
+) -> None:
+    """`scores` has a line for each row, or one line that all rows use in turn."""
+    groups, slots, numbers = packed.table.shape[0], packed.table.shape[1], scaled.shape[0]
+    for index in range(len(best)):
+        row, line = np.uint64(first + index), scores[min(index, len(scores) - 1)]
+        for group in range(groups):
+            total = add_scores(no_scores(), packed.bias, group)
+            for j in range(codes.shape[0]):
+                total = add_scores(total, packed.table, group * slots + offsets[j] + codes[j, row])
+            for j in range(numbers):
+                if not np.isnan(scaled[j, row]):
+                    curve = 3 * (group * numbers + j)
+                    total = add_parabolas(total, packed.curves, curve, scaled[j, row])
+            store(total, line, group)
+        leader, lead = 0, line[0]
+        for component in range(1, components):
+            ahead = line[component] > lead
+            leader = component if ahead else leader
+            lead = line[component] if ahead else lead
+        best[index], top[index] = leader, lead

@@ -1,0 +1,189 @@
+"""From Arrow batches of any size to blocks of arrays, cut at fixed row numbers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tallytree.arrays import Codes, Floats, grid
+from tallytree.encoding.columns import (
+    CATEGORICAL,
+    NUMERIC,
+    Column,
+    Plan,
+    as_numbers,
+    as_values,
+    plain,
+)
+from tallytree.errors import TallytreeError
+from tallytree.jit import kernel
+
+MOST_ROWS = 65_536
+"""In a block, so that a column's indices fit 16 bits."""
+
+HUGE = 1e140
+"""Numbers beyond this are missing, as infinities are: sums of their squares would overflow."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows as they were read. Row i holds values[j][indices[j][i]] in categorical column j.
+
+    The values may repeat, include null, and include some that no row holds.
+    """
+
+    weight: Floats
+    values: Sequence[pa.Array]
+    indices: Sequence[NDArray[Any]]
+    numbers: Sequence[Floats]
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __getitem__(self, rows: Any) -> "Chunk":
+        indices, numbers = [a[rows] for a in self.indices], [a[rows] for a in self.numbers]
+        return Chunk(self.weight[rows], self.values, indices, numbers)
+
+    def compact(self) -> "Chunk":
+        """A copy that keeps no unused value alive."""
+        pairs = [_used(*column) for column in zip(self.values, self.indices, strict=True)]
+        values, indices = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        return Chunk(self.weight.copy(), values, indices, [a.copy() for a in self.numbers])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(a.nbytes for a in (self.weight, *self.values, *self.indices, *self.numbers))
+
+
+@dataclass(frozen=True)
+class Block:
+    """A chunk packed for kernels, which may overwrite it. Missing numbers are NaN."""
+
+    weight: Floats
+    values: Sequence[pa.Array]
+    indices: Codes  # (categorical columns, rows or more)
+    numbers: Floats  # (numeric columns, rows or more)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def chunk(self) -> Chunk:
+        count = len(self)
+        indices, numbers = list(self.indices[:, :count]), list(self.numbers[:, :count])
+        return Chunk(self.weight, self.values, indices, numbers)
+
+
+class Converter:
+    """Turns the batches of one piece into chunks."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._texts, self._numbers = plan.having(CATEGORICAL), plan.having(NUMERIC)
+        self._weight = plan.weight
+        self._last: dict[str, tuple[pa.Array, pa.Array]] = {}
+
+    def __call__(self, batch: pa.RecordBatch) -> Chunk:
+        coded = [self._coded(batch.column(column.name), column) for column in self._texts]
+        numbers = [as_numbers(batch.column(column.name), column) for column in self._numbers]
+        values, indices = [pair[0] for pair in coded], [pair[1] for pair in coded]
+        return Chunk(self._weights(batch), values, indices, numbers)
+
+    def _coded(self, array: pa.Array, column: Column) -> tuple[pa.Array, NDArray[Any]]:
+        if not isinstance(array, pa.DictionaryArray):
+            array = plain(array)
+            if pa.types.is_null(array.type) or pa.types.is_nested(array.type):
+                array = as_values(array, column)
+            array = pc.dictionary_encode(array)
+        dictionary, indices = array.dictionary, array.indices
+        # The batches of a row group share a dictionary. Handing on one object lets later steps
+        # see that at a glance.
+        before, values = self._last.get(column.name, (None, None))
+        if before is None or not before.equals(dictionary):
+            values = as_values(dictionary, column)
+            self._last[column.name] = dictionary, values
+        if indices.null_count:
+            indices = indices.cast(pa.int32()).fill_null(len(dictionary))
+            values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+        return values, indices.to_numpy()
+
+    def _weights(self, batch: pa.RecordBatch) -> Floats:
+        if self._weight is None:
+            return np.broadcast_to(1.0, batch.num_rows)
+        weight = as_numbers(batch.column(self._weight), Column(self._weight, NUMERIC, "float"))
+        if len(bad := weight[~((weight >= 0) & (weight < np.inf))]):
+            found = "a missing value" if np.isnan(bad[0]) else f"{bad[0]:g}"
+            raise TallytreeError(
+                f"The weight column {self._weight!r} holds {found}. "
+                "Row weights must be finite and not negative."
+            )
+        return weight
+
+
+def cut(chunks: Iterable[Chunk], position: int, room: Callable[[int], int]) -> Iterator[Block]:
+    """Repack chunks so that a block that starts at row p has room(p) rows, the last one fewer."""
+    held: list[Chunk] = []
+    wanted = room(position)
+    for chunk in chunks:
+        while len(chunk) >= wanted:
+            block, chunk = pack([*held, chunk[:wanted]]), chunk[wanted:]
+            position += len(block)
+            held, wanted = [], room(position)
+            yield block
+        if len(chunk):
+            held.append(chunk)
+            wanted -= len(chunk)
+        if len(held) > 64:
+            held = [pack(held).chunk()]
+    if held:
+        yield pack(held)
+
+
+def pack(chunks: Sequence[Chunk]) -> Block:
+    """Join chunks of at most MOST_ROWS rows in all."""
+    weight = np.concatenate([chunk.weight for chunk in chunks])
+    count = len(weight)
+    indices = grid(len(chunks[0].values), count, np.uint16)
+    numbers = grid(len(chunks[0].numbers), count, np.float64)
+    values = [
+        _pack_column([(chunk.values[j], chunk.indices[j]) for chunk in chunks], line[:count])
+        for j, line in enumerate(indices)
+    ]
+    for j, line in enumerate(numbers):
+        np.concatenate([chunk.numbers[j] for chunk in chunks], out=line[:count])
+    if len(numbers):
+        _drop_huge(numbers.reshape(-1))
+    return Block(weight, values, indices, numbers)
+
+
+def _pack_column(parts: list[tuple[pa.Array, NDArray[Any]]], out: Codes) -> pa.Array:
+    values = parts[0][0]
+    if len(values) <= len(out) and all(
+        other is values or other.equals(values) for other, _ in parts
+    ):
+        np.concatenate([indices for _, indices in parts], out=out, casting="unsafe")
+        return values
+    # With no more values than rows in each part, all of them fit 16 bits.
+    parts = [part if len(part[0]) <= len(part[1]) else _used(*part) for part in parts]
+    row = first = 0
+    for values, indices in parts:
+        line = out[row : row + len(indices)]
+        line[:] = indices
+        line += first
+        row, first = row + len(indices), first + len(values)
+    return pa.concat_arrays([values for values, _ in parts])
+
+
+def _used(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:
+    """Only the values that some row holds, and the indices into those."""
+    used = np.zeros(len(values), bool)
+    used[indices] = True
+    return values.filter(used), (np.cumsum(used) - 1).astype(np.uint16)[indices]
+
+
+@kernel
+def _drop_huge(numbers: Floats) -> None:
+    for i in range(len(numbers)):
+        numbers[i] = numbers[i] if abs(numbers[i]) <= HUGE else np.nan

@@ -1,0 +1,195 @@
+"""Deciding each column's role, from its type, its name and a sample of its values."""
+
+import re
+from collections.abc import Mapping, Sequence
+from math import isfinite
+from numbers import Real
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallytree.connectors import Request, Source
+from tallytree.encoding.columns import (
+    CATEGORICAL,
+    LEFT_OUT,
+    NUMERIC,
+    Column,
+    Plan,
+    as_numbers,
+    kind_of,
+    plain,
+)
+from tallytree.errors import TallytreeError, listing, no_such
+
+MOST_COLUMNS = 4096
+SAMPLE_ROWS = 65_536
+SAMPLE_CELLS = 2_000_000
+
+FEWEST_ROWS = 100
+"""In fewer rows, distinct values or a narrow range say nothing about a column."""
+
+MOST_CODES = 12
+"""Whole numbers in a range this narrow are taken for codes or ratings."""
+
+_ID_WORDS = {"id", "key", "uuid", "guid", "nbr", "no", "number", "pk"}
+_CODE_WORDS = {"code", "cd", "zip", "zipcode", "postcode", "postalcode", "plz", "fips", "sku"}
+_CODE_WORDS |= {"type", "category", "status", "postal", "zip5"}
+
+ASKED = _EXCLUDED, _WEIGHTS, _NOT_CHOSEN = "excluded", "the row weights", "not among those chosen"
+"""The reasons for which the user left a column out."""
+
+Names = Sequence[str] | str | None
+
+
+def make_plan(
+    source: Source,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    categorical: Names = None,
+    numeric: Names = None,
+    profile: Names = None,
+    weight: str | None = None,
+    column_weights: Mapping[str, float] | None = None,
+    mark_constants: bool = False,
+) -> Plan:
+    """Give every column a role. What the user says wins over what the sample suggests.
+
+    A sample cannot prove that a column is constant, so a scan tallies it all the same, and the
+    summary leaves it out for as long as it is. `mark_constants` shows that likely outcome.
+    """
+    known = source.schema.names
+    wanted, excluded, as_text, as_number, profiled, _ = (
+        names_in(given, known, source.label)
+        for given in (columns, exclude, categorical, numeric, profile, weight)
+    )
+    weights = checked_weights(column_weights, known, source.label) | dict.fromkeys(profiled, 0.0)
+    named = {*wanted, *as_text, *as_number, *weights} - {*excluded}
+    if clash := {*as_text} & {*as_number} or {*as_text, *as_number} & {*excluded, weight}:
+        raise TallytreeError(f"{listing(sorted(clash))} was given two roles. Name it once.")
+
+    reasons = dict.fromkeys(excluded, _EXCLUDED)
+    if weight is not None:
+        reasons[weight] = _WEIGHTS
+    if columns is not None:
+        reasons = dict.fromkeys({*known} - named, _NOT_CHOSEN) | reasons
+    roles = dict.fromkeys(as_text, CATEGORICAL) | dict.fromkeys(as_number, NUMERIC)
+    fields = [field for field in source.schema if field.name not in reasons]
+    if len(fields) > MOST_COLUMNS:
+        raise TallytreeError(
+            f"{source.label} has {len(fields):,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Choose some with columns= or exclude=."
+        )
+    sample = _sample(source, [field for field in fields if field.name not in roles])
+
+    planned = []
+    for field in source.schema:
+        name, kind = field.name, kind_of(field.type)
+        if name in reasons:
+            role, reason = LEFT_OUT, reasons[name]
+        elif name in named and kind == "nested":
+            raise TallytreeError(
+                f"Column {name!r} is nested ({field.type}). Flatten it in a query."
+            )
+        elif name in roles:
+            role, reason = roles[name], "as asked"
+        else:
+            role, reason = _suggest(field, sample.get(name), source.rows)
+            if mark_constants and name in sample and len(_distinct(sample[name])) < 2:
+                role, reason = (
+                    LEFT_OUT,
+                    "it is constant in the sample; it counts if any row differs",
+                )
+            if role == LEFT_OUT and name in named:
+                role = NUMERIC if kind in ("date", "timestamp", "float") else CATEGORICAL
+                reason = f"as asked, though {reason}"
+        planned.append(Column(name, role, kind, reason, name in named))
+    return Plan(tuple(planned), weight, weights)
+
+
+def names_in(given: Names, known: Sequence[str], where: str) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else list(given)
+    for name in {*names} - {*known}:
+        raise no_such("column", name, where, known)
+    return names
+
+
+def checked_weights(
+    weights: Mapping[str, float] | None, known: Sequence[str], where: str
+) -> dict[str, float]:
+    if not isinstance(weights, Mapping | None):
+        raise TallytreeError("column_weights maps names to weights, as in {'region': 2}.")
+    weights = weights or {}
+    for name in names_in(list(weights), known, where):
+        value = weights[name]
+        if not (isinstance(value, Real) and isfinite(value) and 0 <= float(value) <= 1e6):
+            raise TallytreeError(f"The weight of {name!r} must be 0 to 1,000,000, not {value!r}.")
+    return {name: float(value) for name, value in weights.items()}
+
+
+def _sample(source: Source, fields: list[pa.Field]) -> dict[str, pa.ChunkedArray]:
+    """Sampled values of the columns whose type does not settle their role."""
+    names = tuple(f.name for f in fields if kind_of(f.type) not in ("nested", "date", "timestamp"))
+    if not names:
+        return {}
+    texts = frozenset(f.name for f in fields if kind_of(f.type) == "text")
+    table = source.sample(Request(names, texts), min(SAMPLE_ROWS, SAMPLE_CELLS // len(names)))
+    return {name: table[name] for name in names}
+
+
+def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> tuple[str, str]:
+    kind = kind_of(field.type)
+    if kind == "nested":
+        return LEFT_OUT, "it is nested"
+    if kind in ("date", "timestamp") or pa.types.is_time(field.type):
+        return LEFT_OUT, "it is a date or time, which would cut the rows into periods"
+    if kind == "boolean":
+        return CATEGORICAL, "true or false"
+    words = re.findall(r"[a-z0-9]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", field.name).lower())
+    last = words[-1] if words else ""
+    if kind in ("text", "binary"):
+        return _suggest_for_text(values, last)
+    column = Column(field.name, NUMERIC, kind)
+    numbers = np.concatenate([[], *(as_numbers(chunk, column) for chunk in values.chunks)])
+    numbers = numbers[np.isfinite(numbers)]
+    # pandas turns whole numbers into floats as soon as one is missing.
+    named_like_a_code = last in _ID_WORDS | _CODE_WORDS and (numbers % 1 == 0).all()
+    if (kind == "float" and not named_like_a_code) or not len(numbers):
+        return NUMERIC, "a quantity"
+    if pa.types.is_dictionary(field.type):
+        return CATEGORICAL, "declared as categories"
+    return _suggest_for_integers(numbers, last, rows or len(values))
+
+
+def _distinct(values: pa.ChunkedArray) -> pa.Array:
+    seen = [pc.unique(plain(chunk)) for chunk in values.chunks]
+    seen = [part.dictionary_decode() if hasattr(part, "dictionary") else part for part in seen]
+    return pc.unique(pa.chunked_array(seen)) if seen else pa.array([])
+
+
+def _suggest_for_text(values: pa.ChunkedArray, last_word: str) -> tuple[str, str]:
+    present, distinct = len(values) - values.null_count, _distinct(values).drop_null()
+    if present >= FEWEST_ROWS and last_word not in _CODE_WORDS:
+        length = pc.mean(pc.binary_length(distinct.cast(pa.large_binary()))).as_py() or 0
+        if length > 50 and len(distinct) > 0.5 * present:
+            return LEFT_OUT, "it is free text: long values, most of them different"
+        if len(distinct) > 0.95 * present:
+            return LEFT_OUT, "it is an ID: nearly every value is different"
+    if last_word in _ID_WORDS and len(distinct) > max(0.5 * present, 4):
+        return LEFT_OUT, "it is an ID: named like one, and most values are different"
+    return CATEGORICAL, f"{len(distinct):,} different values in the sample"
+
+
+def _suggest_for_integers(numbers: np.ndarray, last_word: str, rows: int) -> tuple[str, str]:
+    distinct, span = len(np.unique(numbers)), np.ptp(numbers) + 1
+    if last_word in _ID_WORDS and distinct > max(0.5 * len(numbers), 4):
+        return LEFT_OUT, "it is an ID: named like one, and most values are different"
+    if last_word in _ID_WORDS | _CODE_WORDS:
+        return CATEGORICAL, "whole numbers, named like a code"
+    if len(numbers) >= FEWEST_ROWS:
+        if distinct == len(numbers) and span <= 4 * rows:
+            return LEFT_OUT, "it is an ID: a run of whole numbers that never repeat"
+        if 1 < span <= MOST_CODES:
+            return CATEGORICAL, f"{distinct} whole numbers in a narrow range: codes or ratings"
+    return NUMERIC, "whole numbers, taken as a quantity"

@@ -1,0 +1,123 @@
+"""A small sample of all the numbers seen so far, and the scale that it suggests.
+
+The scale follows the sample as rows arrive. So it is right for a table that is sorted by a
+column, for a stream that cannot be read twice, and after an update or a merge.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallytree.arrays import Floats
+from tallytree.encoding.scale import KNEE, Scale
+
+SCALES = ("standard", "mad", "none")
+
+_TINY = 1e-140
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A priority sample (Duffield, Lund and Thorup) of rows, and each column's exact range."""
+
+    values: Floats  # (columns, rows)
+    weight: Floats
+    priority: Floats
+    bar: float  # the highest priority that was left out
+    low: Floats  # NaN until a value is seen
+    high: Floats
+
+    @staticmethod
+    def of(values: Floats, weight: Floats, priority: Floats) -> "Sketch":
+        low = np.fmin.reduce(values, axis=1, initial=np.nan)
+        high = np.fmax.reduce(values, axis=1, initial=np.nan)
+        return Sketch(values, weight, priority, 0.0, low, high)
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + 2 * self.weight.nbytes + 2 * self.low.nbytes
+
+    def join(self, other: "Sketch", most: int) -> "Sketch":
+        bar = max(self.bar, other.bar)
+        rivals = np.flatnonzero(other.priority > bar)
+        priority = np.concatenate([self.priority, other.priority[rivals]])
+        if len(priority) > most:
+            bar = max(bar, float(np.partition(priority, -most - 1)[-most - 1]))
+        kept = priority > bar
+        return Sketch(
+            np.hstack([self.values, other.values[:, rivals]])[:, kept],
+            np.concatenate([self.weight, other.weight[rivals]])[kept],
+            priority[kept],
+            bar,
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+        )
+
+    def scale(self, method: str) -> Scale:
+        weight = np.maximum(self.weight, self.bar)
+        fitted = [
+            _fit(values, weight, low, high, method)
+            for values, low, high in zip(self.values, self.low, self.high, strict=True)
+        ]
+        centre, spread, gain, ties = np.array(fitted).reshape(-1, 4).T.copy()
+        knee = np.full(len(centre), np.inf if method == "none" else KNEE)
+        return Scale(centre, np.maximum(spread, _TINY), gain, knee, ties)
+
+
+def _quantiles(values: Floats, weight: Floats, *shares: float) -> Floats:
+    """Of sorted values. The nudge settles an exact tie the same way for weights as for repeats."""
+    running = np.cumsum(weight)
+    return values[np.searchsorted(running, np.array(shares) * running[-1] * (1 - 1e-9))]
+
+
+def _dispersion(values: Floats, weight: Floats, method: str) -> tuple[float, float]:
+    """The mean, and the standard deviation or the mean absolute deviation."""
+    share = weight / weight.sum()
+    mean = float((share * values).sum())
+    gaps = np.abs(values - mean)
+    return mean, float((share * gaps).sum() if method == "mad" else (share * gaps**2).sum() ** 0.5)
+
+
+def _fit(
+    values: Floats, weight: Floats, low: float, high: float, method: str
+) -> tuple[float, float, float, float]:
+    """One column's centre, spread, gain and ties."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    values, weight = values[order], weight[order]
+    if not len(values):
+        values, weight = np.nan_to_num([low]), np.ones(1)
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+    values, weight = values[starts], np.add.reduceat(weight, starts) / weight.sum()
+    ties = float((weight**2).sum())
+    q01, q10, q25, q50, q75, q90, q99 = _quantiles(
+        values, weight, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99
+    )
+
+    if method == "none":
+        return q50, 1.0, 0.0, ties
+    if weight.max() > 0.5:
+        return q50, *_fit_spike(np.abs(values - q50), weight, max(high - q50, q50 - low)), ties
+
+    # A long tail on the wider side of a lopsided bulk: logarithms, from the short side's end.
+    for end, near, bulk, wide, tail in ((q01, q25, q10, q90, q99), (q99, q75, q90, q10, q01)):
+        if abs(wide - q50) > 4 * abs(q50 - bulk) and abs(tail - q50) > 2 * (q90 - q10):
+            spread = abs(near - end) or abs(q50 - end) or abs(wide - end) / 10
+            logs = np.sign(values - end) * np.log1p(np.abs(values - end) / spread)
+            _, dispersion = _dispersion(logs, weight, method)
+            return end, spread, 1 / dispersion, ties
+
+    inside = np.abs(values - q50) <= 4 * (q90 - q10)
+    return *_dispersion(values[inside], weight[inside], method), 0.0, ties
+
+
+def _fit_spike(gaps: Floats, weight: Floats, widest: float) -> tuple[float, float]:
+    """Spread and gain where most rows hold one value, as with capital gains.
+
+    Standardizing would put the few other rows so far out that they formed a segment whatever
+    else they held. They are put two units away instead, as the two values of an even flag are.
+    """
+    order = np.argsort(gaps)[1:]
+    if not len(order):
+        return (widest / 2 if widest > 0 else 1.0), 0.0
+    typical, large = _quantiles(gaps[order], weight[order], 0.5, 0.99)
+    return (typical / 10, 2 / np.log(11)) if large > 3 * typical else (typical / 2, 0.0)

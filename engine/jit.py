@@ -1,0 +1,48 @@
+"""The JIT settings of every kernel, and the key under which numba caches it."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels never allocate, so they can do without numba's runtime, whose atomic reference counts
+# would cost more than the work in the inner loops.
+_SETTINGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    # numba checks only the kernel's own file for changes, not the files of what it calls.
+    function.__qualname__ += "_" + _digest(function.__module__)
+    return cast(Function, numba.njit(cache=True, **_SETTINGS)(function))
+
+
+def step(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_SETTINGS)(function))
+
+
+def inner(function: Function) -> Function:
+    """Compile a step of a hot loop into its callers."""
+    compiler = numba.njit(no_cpython_wrapper=True, forceinline=True, **_SETTINGS)
+    return cast(Function, compiler(function))
+
+
+@cache
+def _digest(module: str) -> str:
+    """A hash of a module's source and of all that it imports from its own package."""
+    source = Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
+    package = module.partition(".")[0]
+    digest = hashlib.sha256(f"{source}{numba.config.BOUNDSCHECK}".encode())
+    for origin, names in re.findall(rf"^from ({package}\S*) import (.*)", source, re.MULTILINE):
+        submodules = [f"{origin}.{name}" for name in names.split(", ")]
+        for imported in [name for name in submodules if name in sys.modules] or [origin]:
+            digest.update(_digest(imported).encode())
+    return digest.hexdigest()[:12]

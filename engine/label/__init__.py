@@ -1,0 +1,1 @@
+"""Passes over rows with a model: labelling, refining and evaluating."""

@@ -1,0 +1,170 @@
+"""Writing a label for every row, to Parquet or DuckDB, here or on an executor's workers."""
+
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.arrays import Ints
+from tallytree.connectors import Piece, Request, Source, open_sink
+from tallytree.label.folder import part_name, replacing_folder
+from tallytree.label.labeller import Labeller
+from tallytree.label.rows import Batch, scan
+from tallytree.parallel import Team
+from tallytree.reduced import free_name
+from tallytree.scan.reading import Progress, all_pieces, request_for
+from tallytree.scan.remote import in_order, ranges
+from tallytree.segments import Segments
+from tallytree.storage import envelope
+from tallytree.storage.models import segments_from, segments_record
+
+
+@dataclass(frozen=True)
+class Assigned:
+    rows: int
+    unlabelled: int
+    """The rows that got -1."""
+
+    unseen: dict[str, int]
+    """By column, the rows with a value that the summary never met."""
+
+    column: str
+    """The name of the label column."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """What is written beside the label."""
+
+    keep: Sequence[str]
+    names: Sequence[str] | None
+    """By segment, in the order of the fit."""
+
+    confidence: bool
+    outlier: bool
+
+    def schema(self, source: Source) -> pa.Schema:
+        fields = [source.schema.field(name).with_nullable(True) for name in self.keep]
+        ours = [
+            ("cluster", pa.int32(), True),
+            ("cluster_name", pa.string(), self.names is not None),
+            ("confidence", pa.float64(), self.confidence),
+            ("outlier_score", pa.float64(), self.outlier),
+        ]
+        return pa.schema(
+            fields + [(free_name(n, self.keep), kind) for n, kind, wanted in ours if wanted]
+        )
+
+
+def write_here(
+    segments: Segments,
+    source: Source,
+    output: Output,
+    target: Any,
+    table: str | None,
+    overwrite: bool,
+    team: Team,
+    progress: Progress | None,
+) -> Assigned:
+    request, schema = (
+        request_for(segments.active.layout.plan, source, output.keep),
+        output.schema(source),
+    )
+    with open_sink(target, schema, table=table, overwrite=overwrite, source=source) as sink:
+        totals = np.zeros(2 + len(segments.active.layout.texts), np.int64)
+        with closing(
+            _labelled(segments, all_pieces(source), request, output, schema, team)
+        ) as batches:
+            for batch, counts in batches:
+                sink.write(batch)
+                totals += counts
+                if progress:
+                    progress(int(totals[0]), source.rows)
+    return _report(segments, totals, schema.names[len(output.keep)])
+
+
+def write_remotely(
+    segments: Segments,
+    source: Source,
+    output: Output,
+    folder: Path,
+    overwrite: bool,
+    executor: Executor,
+    progress: Progress | None,
+) -> Assigned:
+    """One file a range of row groups. The folder appears when all are written."""
+    request, schema = (
+        request_for(segments.active.layout.plan, source, output.keep),
+        output.schema(source),
+    )
+    packed = envelope.to_bytes(segments_record(segments))
+    totals = np.zeros(2 + len(segments.active.layout.texts), np.int64)
+    with replacing_folder(folder, overwrite, source.paths) as temporary:
+        jobs = (
+            (packed, pieces, request, output, schema, temporary / part_name(number))
+            for number, pieces in enumerate(ranges(all_pieces(source), source))
+        )
+        with closing(in_order(executor, _write_range, jobs)) as results:
+            for _, counts in results:
+                totals += counts
+                if progress:
+                    progress(int(totals[0]), source.rows)
+    return _report(segments, totals, schema.names[len(output.keep)])
+
+
+def _write_range(
+    packed: bytes,
+    pieces: list[Piece],
+    request: Request,
+    output: Output,
+    schema: pa.Schema,
+    path: Path,
+) -> Ints:
+    segments = segments_from(envelope.from_bytes(packed))
+    totals = np.zeros(2 + len(segments.active.layout.texts), np.int64)
+    with Team(1) as team, open_sink(path, schema) as sink:
+        for batch, counts in _labelled(segments, pieces, request, output, schema, team):
+            sink.write(batch)
+            totals += counts
+    return totals
+
+
+def _labelled(
+    segments: Segments,
+    pieces: Iterable[Piece],
+    request: Request,
+    output: Output,
+    schema: pa.Schema,
+    team: Team,
+) -> Generator[tuple[pa.RecordBatch, Ints], None, None]:
+    """Each batch of output, with its rows, its unlabelled rows, and its unseen values by column."""
+    labeller = Labeller.of(segments)
+    names = pa.array([*(output.names or ()), None], pa.string())
+
+    def work(batch: Batch) -> tuple[pa.RecordBatch, Ints]:
+        best, top = labeller.components(batch)
+        labels = segments.label_of.astype(np.int32)[best]
+        columns = [*batch.extra.columns, pa.array(labels)]
+        if output.names is not None:
+            columns.append(names.take(np.append(segments.owner, -1)[best] % len(names)))
+        if output.confidence:
+            columns.append(pa.array(labeller.confidence(batch)))
+        if output.outlier:
+            columns.append(pa.array(0.0 - top))
+        counts = np.array([len(batch), np.count_nonzero(labels < 0), *batch.unseen])
+        return pa.RecordBatch.from_arrays(columns, schema.names), counts
+
+    return scan(segments.active, pieces, request, work, team, output.keep)
+
+
+def _report(segments: Segments, totals: Ints, column: str) -> Assigned:
+    rows, unlabelled, *unseen = totals.tolist()
+    texts = segments.active.layout.texts
+    return Assigned(
+        rows, unlabelled, {c.name: n for c, n in zip(texts, unseen, strict=True) if n}, column
+    )

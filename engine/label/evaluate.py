@@ -1,0 +1,144 @@
+"""How well a model fits rows, how well its segments stand apart, and how they meet known labels."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.arrays import Floats, ratio
+from tallytree.cluster.family import posterior
+from tallytree.encoding.blocks import Converter
+from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
+from tallytree.errors import TallytreeError
+from tallytree.label.labeller import Labeller
+from tallytree.label.rows import Batch, Scanner
+from tallytree.scan.reading import request_for
+from tallytree.segments import Segments
+
+MOST_CLASSES = 10_000
+
+
+def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[str, Any]:
+    """Rows count by their weights where the source has the summary's weight column."""
+    source, labeller, active = scanner.source, Labeller.of(segments), segments.active
+    weight = segments.leaves.layout.plan.weight
+    plan = replace(active.layout.plan, weight=weight if weight in source.schema.names else None)
+    extra = [] if label is None else [label]
+    request_for(plan, source, extra)
+    classes = Plan(
+        tuple(Column(n, CATEGORICAL, kind_of(source.schema.field(n).type)) for n in extra)
+    )
+    if any(column.kind == "nested" for column in classes.columns):
+        raise TallytreeError(f"The label column {label!r} is nested. Name a column of classes.")
+
+    def work(batch: Batch) -> tuple[Floats, dict[tuple[int, Any], float]]:
+        best, top = labeller.components(batch)
+        for span, scores in labeller.scores(batch) if segments.method == "mixture" else ():
+            top[span] = posterior(scores)[1]
+        weights, labels = batch.rows.weight, segments.label_of[best]
+        totals = np.array([len(batch), weights.sum(), top @ weights, weights[labels < 0].sum()])
+        return totals, _cells(labels, weights, batch.extra, classes) if extra else {}
+
+    totals = np.zeros(4)
+    cells: Counter[tuple[int, Any]] = Counter()
+    for more, found in scanner(
+        replace(active, layout=replace(active.layout, plan=plan)), work, extra
+    ):
+        totals += more
+        cells.update(found)
+        if len({value for _, value in cells}) > MOST_CLASSES:
+            raise TallytreeError(
+                f"{label!r} has over {MOST_CLASSES:,} values. Name a column of classes."
+            )
+    rows, total, score, unlabelled = totals.tolist()
+    if not total:
+        raise TallytreeError(f"{source.label} has no rows. Give a source that has some.")
+    result = {"rows": int(rows), "unlabelled_share": unlabelled / total}
+    if segments.method == "mixture":
+        result["log_likelihood"] = score / total
+    elif segments.method in ("kmodes", "kmeans", "kprototypes"):
+        result["cost"] = -score / total
+    result["silhouette"] = silhouette(segments)
+    return result | (agreement(_matrix(cells)) if extra else {})
+
+
+def _cells(labels: np.ndarray, weights: Floats, extra: pa.RecordBatch, classes: Plan) -> Any:
+    chunk = Converter(classes)(extra)
+    columns = {"label": labels, "class": chunk.values[0].take(chunk.indices[0]), "rows": weights}
+    sums = (
+        pa.table(columns)
+        .group_by(["label", "class"], use_threads=False)
+        .aggregate([("rows", "sum")])
+    )
+    return {(cell["label"], cell["class"]): cell["rows_sum"] for cell in sums.to_pylist()}
+
+
+def _matrix(cells: Counter[tuple[int, Any]]) -> Floats:
+    sides = [
+        {key: i for i, key in enumerate(dict.fromkeys(side))} for side in zip(*cells, strict=True)
+    ]
+    matrix = np.zeros([len(side) for side in sides])
+    for (label, value), rows in cells.items():
+        matrix[sides[0][label], sides[1][value]] = rows
+    return matrix
+
+
+def agreement(table: Floats) -> dict[str, float]:
+    """Scores of a contingency table of shape (segments, classes)."""
+    total, sizes, classes = table.sum(), table.sum(axis=1), table.sum(axis=0)
+
+    def pairs(counts: Any) -> float:
+        return float(np.sum(counts * (counts - 1)) / 2)
+
+    def entropy(counts: Floats) -> float:
+        shares = counts[counts > 0] / total
+        return float(-(shares * np.log(shares)).sum())
+
+    chance = float(ratio(pairs(sizes) * pairs(classes), pairs(total)))
+    room = (pairs(sizes) + pairs(classes)) / 2 - chance
+    both = entropy(sizes) + entropy(classes)
+    precision = float(ratio(table**2, sizes[:, None]).sum() / total)
+    recall = float(ratio(table**2, classes).sum() / total)
+    return {
+        "purity": float(table.max(axis=1).sum() / total),
+        "majority_share": float(classes.max() / total),
+        "ari": (pairs(table) - chance) / room if room else 1.0,
+        "nmi": 2 * (both - entropy(table)) / both if both else 1.0,
+        "bcubed_precision": precision,
+        "bcubed_recall": recall,
+        "bcubed": 2 * precision * recall / (precision + recall),
+    }
+
+
+def silhouette(segments: Segments) -> float | None:
+    """The leaves' mean silhouette, by weight; None for fewer than two segments.
+
+    The distance is mismatches plus half the squared scaled distance. Its mean between the rows of
+    a leaf and those of a segment follows exactly from their tallies.
+    """
+    problem, inside = segments.problem, segments.group >= 0
+    used, group = np.unique(segments.group[inside], return_inverse=True)
+    if len(used) < 2:
+        return None
+    stats = problem.stats[inside]
+    sums = np.eye(len(used))[group].T @ stats
+    mine, theirs = problem.split(stats), problem.split(sums)
+    known = problem.by_column(mine.counts) * problem.text_weight
+    apart = (
+        known @ problem.by_column(theirs.counts).T
+        - (mine.counts * problem.slot_weight) @ theirs.counts.T
+    )
+    for one, other, factor in (
+        (mine.squares, theirs.seen, 0.5),
+        (mine.seen, theirs.squares, 0.5),
+        (mine.sums, theirs.sums, -1.0),
+    ):
+        apart += factor * (one * problem.number_weight) @ other.T
+    own = np.arange(len(group)), group
+    within = ratio(apart[own], np.maximum(theirs.weight[group] - 1, 0))
+    apart[own] = np.inf
+    between = (apart / theirs.weight).min(axis=1)
+    scores = ratio(between - within, np.maximum(between, within)) * (theirs.weight[group] > 1)
+    return float(np.average(scores, weights=mine.weight))

@@ -1,0 +1,124 @@
+"""Made-up tables with known segments, for the demo, the tests and the benchmarks.
+
+Every table ends in a column `truth`, the segment that a row was drawn from.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tallytree.arrays import Floats, Ints
+
+Random = np.random.Generator
+Draw = Callable[[Random, Ints], pa.Array]
+"""Makes one column, given each row's segment."""
+
+GROUP_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Population:
+    shares: Floats
+    columns: Mapping[str, Draw]
+
+    def batches(self, rows: int, seed: int = 0, in_order: bool = False) -> Iterator[pa.RecordBatch]:
+        """Shuffled, or with `in_order` one segment after another."""
+        rng = np.random.default_rng([seed, rows])
+        edges = np.cumsum(self.shares / self.shares.sum())[:-1]
+        for start in range(0, rows, GROUP_ROWS):
+            numbers = np.arange(start, min(rows, start + GROUP_ROWS))
+            places = (numbers + 0.5) / rows if in_order else rng.random(len(numbers))
+            truth = np.searchsorted(edges, places)
+            drawn = {name: draw(rng, truth) for name, draw in self.columns.items()}
+            yield pa.record_batch({**drawn, "truth": truth.astype(np.int16)})
+
+    def table(self, rows: int, seed: int = 0, in_order: bool = False) -> pa.Table:
+        return pa.Table.from_batches(self.batches(rows, seed, in_order))
+
+    def write(self, path: str | Path, rows: int, seed: int = 0, in_order: bool = False) -> None:
+        """Text columns read back as plain strings, as those of a warehouse export do."""
+        with pq.ParquetWriter(path, self.table(1).schema, store_schema=False) as writer:
+            for batch in self.batches(rows, seed, in_order):
+                writer.write_batch(batch, GROUP_ROWS)
+
+
+def usual(
+    values: Sequence[str | None], habits: Sequence[int] | Ints, noise: float | Floats
+) -> Draw:
+    """Segment s holds values[habits[s]], except that a share `noise` of rows hold any value."""
+    names, lookup = pa.array(values, pa.string()), np.array(habits, np.int32)
+
+    def draw(rng: Random, truth: Ints) -> pa.Array:
+        chance = rng.random(len(truth)) / (noise if np.isscalar(noise) else np.take(noise, truth))
+        codes = np.where(chance < 1, (chance * len(values)).astype(np.int32), lookup[truth])
+        return (
+            names.take(codes) if names.null_count else pa.DictionaryArray.from_arrays(codes, names)
+        )
+
+    return draw
+
+
+def normal(means: Sequence[float] | Floats, unit: float = 1.0) -> Draw:
+    return lambda rng, truth: pa.array(
+        unit * (np.take(means, truth) + rng.standard_normal(len(truth)))
+    )
+
+
+def _patterned(habits: Ints, sizes: Ints, noise: float = 0.2) -> dict[str, Draw]:
+    return {
+        f"c{j}": usual([f"value_{v}" for v in range(size)], habits[:, j], noise)
+        for j, size in enumerate(sizes)
+    }
+
+
+def warehouse(
+    seed: int = 0, columns: int = 24, sizes: Sequence[int] = (2, 3, 5, 8, 12, 24, 50)
+) -> Population:
+    """Text columns, and 12 equal segments with a fifth of their cells drawn at random."""
+    rng = np.random.default_rng(seed)
+    chosen = rng.choice(sizes, columns)
+    return Population(np.ones(12), _patterned(rng.integers(chosen, size=(12, columns)), chosen))
+
+
+def nested(seed: int = 0, rare: float = 5e-5) -> Population:
+    """24 text columns. Segments 0 to 11 are four families of three, each of which departs from
+    its family in three columns; 12 to 15 are unrelated, and each is a share `rare` of the rows."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice((3, 5, 8, 12, 24, 50), 24)
+    habits = rng.integers(sizes, size=(8, 24))[[*np.arange(12) // 3, 4, 5, 6, 7]]
+    departs = rng.permuted(np.tile(np.arange(24) < 3, (12, 1)), axis=1)
+    habits[:12] = (habits[:12] + departs * rng.integers(1, sizes, (12, 24))) % sizes
+    shares = np.array([(1 - 4 * rare) / 12] * 12 + [rare] * 4)
+    return Population(shares, _patterned(habits, sizes))
+
+
+def flags(seed: int = 0) -> Population:
+    """60 sparse flags. Each of three segments sets its own 20 in 30% of rows, the rest in 2%."""
+    owners = np.random.default_rng(seed).permutation(60) % 3
+    noises = (np.where(np.arange(3) == owner, 0.6, 0.04) for owner in owners)
+    return Population(
+        np.ones(3), {f"c{j}": usual(("no", "yes"), (0, 0, 0), n) for j, n in enumerate(noises)}
+    )
+
+
+def noise(seed: int = 0) -> Population:
+    """Ten independent text columns."""
+    return Population(np.ones(1), _patterned(np.zeros((1, 10), np.int64), np.full(10, 6), 1.0))
+
+
+def blobs(seed: int = 0) -> Population:
+    """20 round Gaussian segments in ten numeric columns."""
+    means = 4 * np.random.default_rng(seed).standard_normal((10, 20))
+    return Population(np.ones(20), {f"x{j}": normal(line) for j, line in enumerate(means)})
+
+
+def mixed(seed: int = 0) -> Population:
+    """Six segments: three apart in six text columns, times two apart in four numeric ones."""
+    rng, segments = np.random.default_rng(seed), np.arange(6)
+    habits = np.stack([rng.permutation(8)[segments // 2] for _ in range(6)], axis=1)
+    numbers = {f"x{j}": normal(3.0 * (segments % 2), 1000.0 ** (j - 1)) for j in range(4)}
+    return Population(np.ones(6), _patterned(habits, np.full(6, 8)) | numbers)

@@ -1,0 +1,1 @@
+"""Passes over a source: reading it, knowing what was read, and carrying on after a stop."""

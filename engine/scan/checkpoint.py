@@ -1,0 +1,73 @@
+"""Saving a run as it goes: by the clock, and when the process is asked to stop."""
+
+import logging
+import signal
+import threading
+import time
+from pathlib import Path
+from types import FrameType
+from typing import Any, Self
+
+from tallytree.errors import TallytreeError
+from tallytree.scan.run import Run
+from tallytree.state import State
+from tallytree.storage.summaries import save_state
+
+EVERY = 60.0
+"""Seconds between checkpoints."""
+
+log = logging.getLogger("tallytree")
+
+
+class Checkpoints:
+    """While open, Ctrl-C and SIGTERM wait for the end of the block. A second signal does not."""
+
+    def __init__(self, path: Path, start: State, every: float) -> None:
+        if not isinstance(every, int | float) or not every >= 0:
+            raise TallytreeError(f"checkpoint_every must be a number of seconds, not {every!r}.")
+        self._path, self._start, self._every = path, start, every
+        self._due = time.monotonic() + every
+        self._signal: int | None = None
+        self._handlers: dict[int, Any] = {}
+        self.written = False
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._handlers[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._release()
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        pressing, self._signal = self._signal is not None, number
+        if pressing:
+            self._release()
+
+    def _release(self) -> None:
+        """Put the handlers back, and hand them a signal that has been waiting."""
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+        number, self._signal = self._signal, None
+        if number is not None:
+            signal.raise_signal(number)
+
+    def __call__(self, run: Run) -> None:
+        stopping = self._signal is not None
+        if stopping or time.monotonic() >= self._due:
+            if (unfinished := run.snapshot()) is not None:
+                save_state(self._path, self._start, unfinished)
+                self.written = True
+                if stopping:
+                    log.warning(
+                        "Saved the unfinished run in %r. Go on with --resume.", str(self._path)
+                    )
+            elif stopping:
+                log.warning(
+                    "This source's rows may not come in the same order again: no checkpoint."
+                )
+            self._due = time.monotonic() + self._every
+        if stopping:
+            self._release()

@@ -1,0 +1,51 @@
+"""Reading a source's pieces as chunks, ahead of the kernels and in row order."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TypeVar
+
+import pyarrow as pa
+
+from tallytree.connectors import Piece, Request, Source
+from tallytree.encoding.columns import CATEGORICAL, Plan
+from tallytree.errors import no_such
+from tallytree.parallel import Team, ahead
+
+Item = TypeVar("Item")
+
+Progress = Callable[[int, int | None], None]
+"""Called with the rows done and, if it is known, the rows in all."""
+
+_BATCH_CELLS = 2_000_000
+_MOST_READERS = 4
+
+
+def request_for(plan: Plan, source: Source | None, extra: Iterable[str] = ()) -> Request:
+    """What a scan under this plan reads. Every name must be in the source."""
+    names = tuple(dict.fromkeys([*plan.read, *extra]))
+    if source is not None and (absent := {*names} - {*source.schema.names}):
+        raise no_such("column", min(absent, key=names.index), source.label, source.schema.names)
+    as_codes = frozenset(column.name for column in plan.having(CATEGORICAL))
+    rows = 1 << (_BATCH_CELLS // max(1, len(names))).bit_length() - 1
+    return Request(names, as_codes, min(65_536, rows))
+
+
+def read(
+    pieces: Iterable[Piece],
+    request: Request,
+    converter: Callable[[Piece], Callable[[pa.RecordBatch], Item]],
+    team: Team,
+) -> Generator[Item, None, None]:
+    """Each batch of each piece, through a converter made for that piece on its reading thread."""
+
+    def stream(piece: Piece) -> Iterator[Item]:
+        convert = converter(piece)
+        for batch in piece.batches(request):
+            if batch.num_rows:
+                yield convert(batch)
+
+    readers = 0 if team.threads == 1 else min(team.threads, _MOST_READERS)
+    return ahead(map(stream, pieces), readers, depth=2)
+
+
+def all_pieces(source: Source) -> Iterator[Piece]:
+    return (piece for part in source.parts for piece in part.pieces())

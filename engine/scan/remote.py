@@ -1,0 +1,98 @@
+"""Summarizing ranges of row groups on an executor's workers, and merging them in row order.
+
+The ranges depend on the source alone and a task changes nothing outside itself. So the result is
+the same for any number of workers, and a task that is run again counts no row twice.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from itertools import islice
+from typing import Any, TypeVar
+
+from tallytree.connectors import Piece, Request, Source
+from tallytree.encoding.columns import Plan
+from tallytree.errors import TallytreeError
+from tallytree.parallel import Team
+from tallytree.scan.feed import Count, Feed
+from tallytree.settings import Settings
+from tallytree.storage import envelope
+from tallytree.storage.tallies import tally_from, tally_record
+from tallytree.tally import Tally
+
+Result = TypeVar("Result")
+
+_RANGES = 16
+_RANGE_ROWS = 100_000, 50_000_000
+"""Fewest and most. A merge costs what some 100,000 rows do, and a lost worker loses one range."""
+
+_IN_FLIGHT = 256
+"""Ranges handed out at once, which bounds the finished summaries that wait to be merged."""
+
+
+def ranges(pieces: Iterable[Piece], source: Source) -> Iterator[list[Piece]]:
+    wanted = min(max((source.rows or 0) // _RANGES, _RANGE_ROWS[0]), _RANGE_ROWS[1])
+    taken: list[Piece] = []
+    rows = 0
+    for piece in pieces:
+        if not piece.portable:
+            raise TallytreeError(
+                f"Workers can read only Parquet files, and {source.label} is not one. "
+                "Export it to Parquet, or leave out the executor."
+            )
+        taken.append(piece)
+        rows += piece.rows or 0
+        if rows >= wanted:
+            yield taken
+            taken, rows = [], 0
+    if taken:
+        yield taken
+
+
+def in_order(
+    executor: Executor, task: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]
+) -> Generator[tuple[tuple[Any, ...], Result], None, None]:
+    """Each job's arguments and its result."""
+    waiting = iter(jobs)
+    running: deque[tuple[tuple[Any, ...], Future[Result]]] = deque()
+    try:
+        while True:
+            more = islice(waiting, _IN_FLIGHT - len(running))
+            running.extend((job, executor.submit(task, *job)) for job in more)
+            if not running:
+                return
+            job, future = running.popleft()
+            yield job, future.result()
+    finally:
+        for _, future in running:
+            future.cancel()
+
+
+def tally_remotely(
+    feed: Feed, pieces: Iterable[Piece], count: Count, executor: Executor, source: Source
+) -> Generator[None, None, None]:
+    """Like `Feed.steps`, yielding after each range."""
+    feed.flush()
+    settings = feed.tally.budget.settings
+    jobs = ((taken, feed.plan, feed.request, settings) for taken in ranges(pieces, source))
+    for (taken, *_), (packed, rows) in in_order(executor, _tally_range, jobs):
+        for piece, piece_rows in zip(taken, rows, strict=True):
+            count(piece, piece_rows)
+        feed.tally.absorb(tally_from(envelope.from_bytes(packed), settings, feed.plan))
+        yield
+
+
+def _tally_range(
+    pieces: list[Piece], plan: Plan, request: Request, settings: Settings
+) -> tuple[bytes, list[int]]:
+    """Runs on a worker's one thread. Gives the range's tally, and the rows of each piece."""
+    rows = dict.fromkeys(map(id, pieces), 0)
+
+    def count(piece: Piece, more: int) -> None:
+        rows[id(piece)] += more
+
+    feed = Feed(plan, request, Tally.empty(settings, plan), None)
+    with Team(1) as team:
+        deque(feed.steps(pieces, count, team), maxlen=0)
+    feed.flush()
+    return envelope.to_bytes(tally_record(feed.tally, plan)), list(rows.values())

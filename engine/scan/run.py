@@ -1,0 +1,118 @@
+"""One run that adds a source's new rows to a summary, from the start or from a checkpoint."""
+
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import replace
+from uuid import uuid4
+
+import numpy as np
+
+from tallytree.connectors import Piece, Source
+from tallytree.encoding.blocks import Chunk
+from tallytree.errors import TallytreeError
+from tallytree.parallel import Team
+from tallytree.scan.feed import Feed
+from tallytree.scan.ledger import Record, new_parts
+from tallytree.scan.reading import Progress, request_for
+from tallytree.scan.remote import tally_remotely
+from tallytree.state import State, Unfinished
+
+log = logging.getLogger("tallytree")
+
+
+class Run:
+    """Works on a copy, so that the state it started from is whole whatever happens."""
+
+    def __init__(self, state: State, source: Source, resumed: Unfinished | None = None) -> None:
+        self._state, self._source = state, source
+        self._request = request_for(state.plan, source)
+        fresh = new_parts(state.ledger, source, self._request.columns)
+        self._parts, self._records = [part for part, _ in fresh], [record for _, record in fresh]
+        self.nothing_new = not fresh
+        if held := len(source.parts) - len(fresh):
+            log.warning(
+                "Skipped %d of %d inputs: the summary holds them already.", held, len(source.parts)
+            )
+
+        self._read = np.zeros(len(fresh), np.int64)
+        """Rows by part that have left the readers, which run ahead of the tally."""
+        self._tail: Chunk | None = None
+        if resumed is None:
+            state.settled = None if fresh else state.settled
+            self._tally, self._tail = state.tally.copy(), state.tail
+        else:
+            self._tally = resumed.tally
+            self._read[: len(resumed.records)] = self._rows_done(resumed)
+
+    def _rows_done(self, resumed: Unfinished) -> list[int]:
+        marks = [(record.key, record.fingerprint) for record in self._records]
+        if [(r.key, r.fingerprint) for r in resumed.records] != marks[: len(resumed.records)]:
+            raise TallytreeError(
+                f"{self._source.label} is not the data that the unfinished run was reading, or it "
+                "has changed since. Start again without --resume."
+            )
+        if not self._parts[len(resumed.records) - 1].resumable:
+            raise TallytreeError(
+                f"{self._source.label} need not give its rows in the same order again. "
+                "Start again without --resume."
+            )
+        return [record.rows for record in resumed.records]
+
+    def snapshot(self) -> Unfinished | None:
+        """The run as it stands, or None where it could not be carried on from here."""
+        left = self._tally.position - self._state.n_rows
+        taken = np.diff(np.minimum(np.cumsum(self._read), left), prepend=0)
+        started = int(np.flatnonzero(taken).max(initial=-1)) + 1
+        records = self._counted(taken[:started])
+        if not records or not self._parts[started - 1].resumable:
+            return None
+        return Unfinished(self._tally, records) if all(r.fingerprint for r in records) else None
+
+    def _counted(self, rows: np.ndarray) -> list[Record]:
+        return [replace(r, rows=int(n)) for r, n in zip(self._records, rows, strict=False)]
+
+    def finish(
+        self,
+        team: Team,
+        executor: Executor | None,
+        progress: Progress | None,
+        between_blocks: Callable[["Run"], None] | None = None,
+    ) -> State:
+        if self.nothing_new:
+            return self._state
+        total = self._source.rows if len(self._parts) == len(self._source.parts) else None
+        owners: dict[int, int] = {}
+
+        def pieces() -> Iterator[Piece]:
+            first = int(np.flatnonzero(self._read).max(initial=0))
+            for index in range(first, len(self._parts)):
+                for piece in self._parts[index].pieces(int(self._read[index])):
+                    owners[id(piece)] = index
+                    yield piece
+
+        def count(piece: Piece, rows: int) -> None:
+            self._read[owners[id(piece)]] += rows
+
+        feed = Feed(self._state.plan, self._request, self._tally, self._tail)
+        if executor is None:
+            steps = feed.steps(pieces(), count, team)
+        else:
+            steps = tally_remotely(feed, pieces(), count, executor, self._source)
+        with closing(steps):
+            for _ in steps:
+                if progress:
+                    progress(self._tally.position - self._state.n_rows, total)
+                if between_blocks:
+                    between_blocks(self)
+        if progress:
+            progress(int(self._read.sum()), int(self._read.sum()))
+
+        # A part without identity gets one here, so that a merge can tell a summary from itself.
+        records = [
+            r if r.fingerprint else replace(r, fingerprint=uuid4().hex)
+            for r in self._counted(self._read)
+        ]
+        ledger = [*self._state.ledger, *records]
+        return State(self._state.plan, self._tally.at_rest(), feed.tail, ledger)

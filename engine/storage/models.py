@@ -1,0 +1,121 @@
+"""The document of a model file."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from tallytree.birch.features import FIELDS
+from tallytree.cluster.methods import EXTERNAL, METHODS
+from tallytree.cluster.scorer import Scorer
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC
+from tallytree.errors import require
+from tallytree.leaves import Layout, Leaves, Tallies
+from tallytree.segments import Segments
+from tallytree.settings import MOST_CODES
+from tallytree.storage.envelope import Record
+from tallytree.storage.fields import (
+    array,
+    count,
+    plan_from,
+    plan_record,
+    scale_from,
+    text,
+    values_from,
+    values_record,
+)
+from tallytree.tree.check import check_tallies
+
+
+def _plain(value: Any) -> Record:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def segments_record(segments: Segments) -> Record:
+    layout = segments.leaves.layout
+    return {
+        "kind": "model",
+        "method": segments.method,
+        "options": segments.options,
+        "plan": plan_record(layout.plan),
+        "values": [values_record(*pair) for pair in zip(layout.values, layout.texts, strict=True)],
+        "scale": layout.scale._asdict(),
+        "low": layout.low,
+        "high": layout.high,
+        "rows": segments.leaves.n_rows,
+        "leaves": _plain(segments.leaves.tallies),
+        "scorer": _plain(segments.scorer),
+        "owner": segments.owner,
+        "group": segments.group,
+        "segments": _plain(segments.tallies),
+        "everyone": None if segments.everyone is None else _plain(segments.everyone),
+        "numbers": segments.numbers,
+        "names": segments.names,
+        "matched": segments.matched,
+        "details": segments.details,
+    }
+
+
+def segments_from(document: Record) -> Segments:
+    plan, method = plan_from(document["plan"]), document["method"]
+    require(method in (*METHODS, EXTERNAL), "the method is known")
+    columns = zip(document["values"], plan.having(CATEGORICAL), strict=True)
+    values, width = tuple(values_from(*pair) for pair in columns), len(plan.having(NUMERIC))
+    require(all(len(known) <= MOST_CODES for known in values), "values fit their codes")
+    low, high = (array(document[name], np.float64, width) for name in ("low", "high"))
+    layout = Layout(plan, values, scale_from(document["scale"], width), low, high)
+    leaves = Leaves(
+        layout, _tallies_from(document["leaves"], layout, None), count(document["rows"])
+    )
+    require(len(leaves) and leaves.tallies.weight.all(), "every leaf holds a row")
+
+    numbers = array(document["numbers"], np.int64, None)
+    k = len(numbers)
+    require(len(np.unique(numbers[(numbers >= 0) & (numbers < 2**31)])) == k > 0, "numbers differ")
+    owner, group = (
+        array(document["owner"], np.int64, None),
+        array(document["group"], np.int64, len(leaves)),
+    )
+    require(all(-1 <= ids.min() and ids.max() < k for ids in (owner, group)), "segments exist")
+    names = tuple(None if name is None else text(name) for name in document["names"])
+    require(len(names) == k, "every segment has a place for its name")
+    everyone = document["everyone"] and _tallies_from(document["everyone"], layout, 1)
+    segments = Segments(
+        method,
+        dict(document["options"]),
+        leaves,
+        Scorer(**document["scorer"]),
+        owner,
+        group,
+        _tallies_from(document["segments"], layout, k),
+        numbers,
+        names,
+        dict(document["details"]),
+        everyone or None,
+        bool(document["matched"]),
+    )
+    _check_scorer(segments)
+    if method in METHODS and (check := METHODS[method].check):
+        check(segments.details, segments.active, len(owner))
+    return segments
+
+
+def _tallies_from(record: Record, layout: Layout, groups: int | None) -> Tallies:
+    weight = array(record["weight"], np.float64, groups)
+    counts = array(record["counts"], np.float64, len(weight), int(layout.offsets[-1]))
+    moments = array(record["moments"], np.float64, len(weight), len(layout.numbers), FIELDS)
+    check_tallies(weight, counts.T, layout.offsets, moments.transpose(1, 0, 2))
+    return Tallies(weight, counts, moments)
+
+
+def _check_scorer(segments: Segments) -> None:
+    scorer, layout, components = segments.scorer, segments.active.layout, len(segments.owner)
+    require(layout.plan.read, "there is a column")
+    parts = [array(scorer.bias, np.float64, components)]
+    parts.append(array(scorer.table, np.float64, int(layout.offsets[-1]), components))
+    for curve in (scorer.centre, scorer.bend, scorer.peak):
+        parts.append(array(curve, np.float64, len(layout.numbers), components))
+    require(all(np.isfinite(part).all() for part in parts), "scores are finite")
+    if choice := segments.details.get("choice"):
+        text(choice["reason"])
+        array(choice["smallest"], np.float64, len(array(choice["evidence"], np.float64, None)))

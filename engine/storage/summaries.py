@@ -1,0 +1,114 @@
+"""The document of a summary file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from tallytree.encoding.blocks import MOST_ROWS, Chunk
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
+from tallytree.errors import TallytreeError, require
+from tallytree.scan import ledger
+from tallytree.settings import Settings
+from tallytree.state import State, Unfinished
+from tallytree.storage import envelope
+from tallytree.storage.envelope import Record
+from tallytree.storage.fields import (
+    array,
+    count,
+    plan_from,
+    plan_record,
+    text,
+    values_from,
+    values_record,
+)
+from tallytree.storage.tallies import tally_from, tally_record
+
+
+def save_state(path: str | Path, state: State, unfinished: Unfinished | None = None) -> None:
+    """With `unfinished`, the state is the one that the run started from."""
+    plan = state.plan
+    document: Record = {
+        "kind": "summary",
+        "settings": asdict(state.settings),
+        "plan": plan_record(plan),
+        "ledger": [asdict(record) for record in state.ledger],
+        "tally": tally_record(state.tally, plan),
+    }
+    if state.tail is not None:
+        document["tail"] = _tail_record(state.tail, plan)
+    if unfinished is not None:
+        document["unfinished"] = {
+            "tally": tally_record(unfinished.tally, plan),
+            "ledger": [asdict(record) for record in unfinished.records],
+        }
+    elif state.tail is not None:
+        document["settled"] = tally_record(state.view(), plan)
+    envelope.write(path, document)
+
+
+def load_state(path: str | Path) -> tuple[State, Unfinished | None]:
+    with envelope.reading(path) as document:
+        if document["kind"] == "model":
+            raise TallytreeError(
+                f"{str(path)!r} is a model. Give a summary, as `summarize` writes."
+            )
+        return state_from(document)
+
+
+def state_from(document: Record) -> tuple[State, Unfinished | None]:
+    require(document["kind"] == "summary", "the file is a summary or a model")
+    settings, plan = Settings(**document["settings"]), plan_from(document["plan"])
+    require(plan.having(CATEGORICAL) or plan.having(NUMERIC), "there is a column")
+    state = State(plan, tally_from(document["tally"], settings, plan))
+    state.ledger = _ledger_from(document["ledger"])
+    if "tail" in document:
+        state.tail = _tail_from(document["tail"], plan)
+    require(sum(record.rows for record in state.ledger) == state.n_rows, "the inputs add up")
+    if (run := document.get("unfinished")) is not None:
+        unfinished = Unfinished(
+            tally_from(run["tally"], settings, plan), _ledger_from(run["ledger"])
+        )
+        added = sum(record.rows for record in unfinished.records)
+        require(added and unfinished.tally.position == state.n_rows + added, "the run adds up")
+        return state, unfinished
+    if state.tail is not None:
+        state.settled = tally_from(document["settled"], settings, plan)
+    require(
+        state.view().position == state.n_rows and state.view().weight, "the leaves hold the rows"
+    )
+    return state, None
+
+
+def _ledger_from(records: Sequence[Record]) -> list[ledger.Record]:
+    return [
+        ledger.Record(
+            None if r["key"] is None else text(r["key"]), text(r["fingerprint"]), count(r["rows"])
+        )
+        for r in records
+    ]
+
+
+def _tail_record(tail: Chunk, plan: Plan) -> Record:
+    columns = zip(tail.values, plan.having(CATEGORICAL), strict=True)
+    return {
+        "weight": tail.weight,
+        "values": [values_record(*pair) for pair in columns],
+        "indices": list(tail.indices),
+        "numbers": list(tail.numbers),
+    }
+
+
+def _tail_from(record: Record, plan: Plan) -> Chunk:
+    weight = array(record["weight"], np.float64, None)
+    require(0 < len(weight) < MOST_ROWS, "the tail is part of a block")
+    require(((weight >= 0) & (weight < np.inf)).all(), "the tail's weights are counts")
+    columns = zip(record["values"], plan.having(CATEGORICAL), strict=True)
+    values = [values_from(*pair) for pair in columns]
+    indices = [array(line, np.uint16, len(weight)) for line in record["indices"]]
+    pairs = zip(indices, values, strict=True)
+    require(all(line.max() < len(known) for line, known in pairs), "the tail's values exist")
+    numbers = [array(line, np.float64, len(weight)) for line in record["numbers"]]
+    require(len(numbers) == len(plan.having(NUMERIC)), "the tail has every column")
+    return Chunk(weight, values, indices, numbers)

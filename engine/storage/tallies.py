@@ -1,0 +1,131 @@
+"""A tally as a record. Modes, centres and lanes are not stored: they follow from the rest."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tallytree.birch.features import FIELDS
+from tallytree.encoding.codes import offsets_of
+from tallytree.encoding.columns import CATEGORICAL, Column, Plan
+from tallytree.encoding.dictionary import Dictionary
+from tallytree.encoding.sketch import Sketch
+from tallytree.errors import require
+from tallytree.settings import MOST_CODES, Budget, Settings
+from tallytree.storage.envelope import Record
+from tallytree.storage.fields import array, count, scale_from, values_from, values_record
+from tallytree.tally import RULES, Tally, empty_tree
+from tallytree.tree.check import check_links
+from tallytree.tree.entries import Entries
+from tallytree.tree.nodes import ROOT, Shape, Tree
+
+
+def tally_record(tally: Tally, plan: Plan) -> Record:
+    tree, nodes = tally.tree, tally.tree.nodes
+    sizes = nodes.size[: tree.n_nodes]
+    seats = nodes.child.reshape(-1, nodes.width)[: tree.n_nodes]
+    return {
+        "rows": tally.position,
+        "dictionaries": [
+            {"values": values_record(d.values, column), "code": d.code, "pooled": d.pooled}
+            for d, column in zip(tally.dictionaries, plan.having(CATEGORICAL), strict=True)
+        ],
+        "sketch": asdict(tally.sketch),
+        "scale": tally.scale._asdict(),
+        "leaves": _entries_record(tree.leaves, tree.n_leaves),
+        "inner": _entries_record(tree.inner, tree.n_nodes),
+        "shape": tree.shape._asdict(),
+        "root": nodes.state[ROOT],
+        "level": nodes.level[: tree.n_nodes],
+        "size": sizes,
+        "children": seats[np.arange(nodes.width) < sizes[:, None]],
+        "threshold": tally.rule.threshold,
+        "rebuilds": tally.rule.rebuilds,
+        "newest": tally.rule.newest,
+    }
+
+
+def tally_from(record: Record, settings: Settings, plan: Plan) -> Tally:
+    budget = Budget.of(settings, plan)
+    dictionaries = [
+        _dictionary_from(*pair)
+        for pair in zip(record["dictionaries"], plan.having(CATEGORICAL), strict=True)
+    ]
+    offsets = offsets_of([dictionary.n_slots for dictionary in dictionaries])
+    shape = Shape(*(count(record["shape"][name]) for name in Shape._fields))
+    require(
+        2 <= shape.capacity <= settings.max_leaves
+        and 3 <= shape.branching <= 1024
+        and 2 <= shape.leaf_size <= 1024
+        and shape.nbytes(int(offsets[-1]), budget.texts, budget.numbers) <= settings.memory,
+        "the tree fits its budget",
+    )
+    tree = empty_tree(plan, shape, offsets)
+    _fill_tree(tree, record)
+    check_links(tree)
+    newest, threshold = array(record["newest"], np.int64, None), float(record["threshold"])
+    require(((newest >= 0) & (newest < tree.n_leaves)).all(), "the newest leaves exist")
+    require(0 <= threshold < np.inf, "the threshold is a distance")
+    rule = RULES[settings.rule](tree, threshold, count(record["rebuilds"]), newest)
+    rule.refresh()
+    sketch = _sketch_from(record["sketch"], budget.numbers)
+    scale = scale_from(record["scale"], budget.numbers)
+    tally = Tally(budget, dictionaries, sketch, scale, rule, count(record["rows"]))
+    tally.check()
+    return tally
+
+
+def _entries_record(entries: Entries, used: int) -> Record:
+    return {
+        "weight": entries.weight[:used],
+        "counts": entries.counts.table[:, :used],
+        "moments": entries.features.moments[:, :used],
+    }
+
+
+def _fill_entries(entries: Entries, record: Record) -> int:
+    weight = array(record["weight"], np.float64, None)
+    table, moments, used = entries.counts.table, entries.features.moments, len(weight)
+    require(used <= len(entries.weight), "the entries fit the tree")
+    entries.weight[:used] = weight
+    table[:, :used] = array(record.pop("counts"), np.float64, len(table), used)
+    moments[:, :used] = array(record.pop("moments"), np.float64, len(moments), used, FIELDS)
+    return used
+
+
+def _fill_tree(tree: Tree, record: Record) -> None:
+    nodes = tree.nodes
+    n_leaves = _fill_entries(tree.leaves, record["leaves"])
+    n_nodes = _fill_entries(tree.inner, record["inner"])
+    nodes.state[:] = n_leaves, n_nodes, count(record["root"])
+    level = nodes.level[:n_nodes] = array(record["level"], np.int64, n_nodes)
+    sizes = nodes.size[:n_nodes] = array(record["size"], np.int64, n_nodes)
+    seats = np.flatnonzero(np.arange(nodes.width) < sizes[:, None])
+    children = nodes.child[seats] = array(record["children"], np.int64, len(seats))
+    of_leaves = level[seats // nodes.width] == 0
+    nodes.leaf_seat[children[of_leaves]] = seats[of_leaves]
+    nodes.node_seat[children[~of_leaves]] = seats[~of_leaves]
+
+
+def _dictionary_from(record: Record, column: Column) -> Dictionary:
+    values = values_from(record["values"], column)
+    code = array(record["code"], np.uint16, len(values))
+    require(len(pc.unique(values)) == len(values), "a dictionary's values differ")
+    given = code[code > 0]
+    require(
+        len(given) <= MOST_CODES and (given == np.arange(len(given)) + 1).all(), "codes count up"
+    )
+    return Dictionary(values, code, array(record["pooled"], np.float64, len(values)))
+
+
+def _sketch_from(record: Record, columns: int) -> Sketch:
+    weight = array(record["weight"], np.float64, None)
+    require(((weight > 0) & (weight < np.inf)).all(), "sampled rows have weight")
+    return Sketch(
+        array(record["values"], np.float64, columns, len(weight)),
+        weight,
+        array(record["priority"], np.float64, len(weight)),
+        float(record["bar"]),
+        array(record["low"], np.float64, columns),
+        array(record["high"], np.float64, columns),
+    )

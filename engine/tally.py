@@ -1,0 +1,218 @@
+"""The state between two blocks: dictionaries, scale and tree. It takes in blocks and other tallies."""
+
+import copy
+from dataclasses import dataclass, field
+from math import log
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.arrays import Codes, Floats, Ints
+from tallytree.cmtree.mismatch import runs_of
+from tallytree.encoding.blocks import Block, pack
+from tallytree.encoding.codes import OTHER_CODE, joined, offsets_of, translate
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TYPES, Plan
+from tallytree.encoding.dictionary import Dictionary
+from tallytree.encoding.scale import Scale, identity, rescale, scale_columns
+from tallytree.encoding.sketch import Sketch
+from tallytree.errors import TallytreeError, require
+from tallytree.lots import priorities
+from tallytree.parallel import Team
+from tallytree.settings import Budget, Settings, fair_share
+from tallytree.tree.balanced import Balanced
+from tallytree.tree.check import check_tree
+from tallytree.tree.entries import Points, Rows
+from tallytree.tree.nodes import Shape, Tree, new_tree
+from tallytree.tree.paper import Paper
+from tallytree.tree.rule import Rule
+
+RULES: dict[str, type[Rule]] = {"balanced": Balanced, "paper": Paper}
+
+MOST_WEIGHT = 2**53
+"""Counts are exact below this."""
+
+NUMERIC_WEIGHT = 0.5
+"""Two random values of a standardized column then lie one mismatch apart."""
+
+REFIT = 1.25
+"""The scale is fitted anew whenever the rows have grown by this factor."""
+
+
+def empty_tree(plan: Plan, shape: Shape, offsets: Ints) -> Tree:
+    stretch = np.sqrt(NUMERIC_WEIGHT * plan.weights(NUMERIC))
+    return new_tree(shape, offsets, stretch, runs_of(plan.weights(CATEGORICAL)))
+
+
+@dataclass
+class Tally:
+    budget: Budget
+    dictionaries: list[Dictionary]
+    sketch: Sketch
+    scale: Scale
+    rule: Rule
+    position: int = 0
+    """The rows taken in, those of weight 0 too."""
+
+    _lookups: dict[int, tuple[pa.Array, Codes]] = field(default_factory=dict)
+    """By column, the last block's values and their codes."""
+
+    @staticmethod
+    def empty(settings: Settings, plan: Plan) -> "Tally":
+        budget = Budget.of(settings, plan)
+        dictionaries = [Dictionary(pa.array([], TYPES[c.kind])) for c in plan.having(CATEGORICAL)]
+        tree = empty_tree(plan, budget.shape(budget.texts), np.arange(budget.texts + 1))
+        sketch = Sketch.of(np.empty((budget.numbers, 0)), np.empty(0), np.empty(0))
+        return Tally(
+            budget, dictionaries, sketch, identity(budget.numbers), RULES[settings.rule](tree)
+        )
+
+    def copy(self) -> "Tally":
+        dictionaries = [copy.copy(dictionary) for dictionary in self.dictionaries]
+        rule = copy.deepcopy(self.rule)
+        return Tally(self.budget, dictionaries, self.sketch, self.scale, rule, self.position)
+
+    def at_rest(self) -> "Tally":
+        """Let go of what only the next block would use."""
+        self._lookups.clear()
+        return self
+
+    def check(self) -> None:
+        check_tree(self.tree, exact_inner=isinstance(self.rule, Paper))
+        for j, dictionary in enumerate(self.dictionaries):
+            pooled, pool = dictionary.pooled, self.tallied(j)[OTHER_CODE]
+            require((pooled >= 0).all() and pooled.sum() <= pool * (1 + 1e-9), "pooled rows add up")
+
+    @property
+    def tree(self) -> Tree:
+        return self.rule.tree
+
+    @property
+    def weight(self) -> float:
+        return float(self.tree.leaves.weight.sum())
+
+    @property
+    def nbytes(self) -> int:
+        words = sum(int(dictionary.sizes.sum()) for dictionary in self.dictionaries)
+        return self.tree.nbytes + words + self.sketch.nbytes
+
+    def tallied(self, j: int) -> Floats:
+        """The leaves' total for each code of categorical column j."""
+        offsets, table, _ = self.tree.leaves.counts
+        totals: Floats = table[offsets[j] : offsets[j + 1], : self.tree.n_leaves].sum(axis=1)
+        return totals
+
+    def add(self, block: Block, team: Team) -> None:
+        """Take in a block, and use it up."""
+        stop = self.position + len(block)
+        if block.weight.min() == 0:
+            block = pack([block.chunk()[block.weight > 0]])
+        if len(block):
+            self._check_room(block.weight.sum())
+            self._encode(block, team)
+            scaled, coords = np.empty_like(block.numbers), np.empty(block.numbers.shape, np.float32)
+            if numbers := self.budget.numbers:
+                self._follow_numbers(block, stop)
+                stretch = self.tree.leaves.features.stretch
+                team.split(
+                    scale_columns, numbers, self.scale, stretch, block.numbers, scaled, coords
+                )
+            rows = Rows(block.weight, Points(block.indices, coords), block.numbers, scaled)
+            self.rule.add(rows, self.position, team)
+        self.position = stop
+
+    def absorb(self, other: "Tally") -> None:
+        """Take in the leaves of a tally of the same columns, and leave it as it is."""
+        self._check_room(other.weight)
+        coming = {}
+        for j, (mine, theirs) in enumerate(zip(self.dictionaries, other.dictionaries, strict=True)):
+            counted = theirs.totals(other.tallied(j)) - theirs.pooled
+            coming[j], pooled = mine.learn(theirs.values, counted, theirs.pooled)
+            mine.pooled = mine.pooled + pooled
+        self._recode(coming)
+        moves = [
+            np.append(OTHER_CODE, mine.lookup(theirs.coded))
+            for mine, theirs in zip(self.dictionaries, other.dictionaries, strict=True)
+        ]
+        self.sketch = self.sketch.join(other.sketch, self.budget.sketch_rows)
+        self.refit()
+        count = other.tree.n_leaves
+        moments = other.tree.leaves.features.moments[:, :count].copy()
+        rescale(moments, other.scale, self.scale)
+        self.rule.threshold = max(self.rule.threshold, other.rule.threshold)
+        self.rule.rebuilds += other.rule.rebuilds
+        self.rule.adopt(
+            other.tree.leaves, count, _slots(self.tree.leaves.counts.offsets, moves), moments
+        )
+        self.position += other.position
+
+    def refit(self) -> None:
+        """Bring the scale up to date with the sketch."""
+        if self.budget.numbers:
+            tree, scale = self.tree, self.sketch.scale(self.budget.settings.scale)
+            rescale(tree.leaves.features.moments[:, : tree.n_leaves], self.scale, scale)
+            rescale(tree.inner.features.moments[:, : tree.n_nodes], self.scale, scale)
+            self.scale = scale
+            self.rule.refresh()
+
+    def _check_room(self, weight: float) -> None:
+        if self.weight + weight >= MOST_WEIGHT:
+            raise TallytreeError(
+                "The row weights add up to 2**53 or more, where counts stop being exact. "
+                "Divide the weights by a constant."
+            )
+
+    def _follow_numbers(self, block: Block, stop: int) -> None:
+        before = self.sketch
+        seen = Sketch.of(
+            block.numbers[:, : len(block)], block.weight, priorities(self.position, block.weight)
+        )
+        self.sketch = before.join(seen, self.budget.sketch_rows)
+        grown = int(log(stop, REFIT)) > int(log(self.position + 0.5, REFIT))
+        first_spread = (self.sketch.high > self.sketch.low) & ~(before.high > before.low)
+        if grown or first_spread.any():
+            self.refit()
+
+    def _encode(self, block: Block, team: Team) -> None:
+        """Replace the block's indices by codes, after making room for its new values."""
+        coming = {}
+        for j, (dictionary, values) in enumerate(zip(self.dictionaries, block.values, strict=True)):
+            if (lookup := self._lookup(j, values)).all():
+                continue
+            weight = np.bincount(block.indices[j, : len(block)], block.weight, len(values))
+            if not lookup[used := weight > 0].all():
+                [coming[j]] = dictionary.learn(values.filter(used), weight[used])
+        self._recode(coming)
+        lookups = joined([self._lookup(j, values) for j, values in enumerate(block.values)])
+        team.split(translate, self.budget.texts, block.indices, len(block), *lookups)
+
+    def _lookup(self, j: int, values: pa.Array) -> Codes:
+        known = self._lookups.get(j)
+        if known is None or not (known[0] is values or known[0].equals(values)):
+            known = self._lookups[j] = values, self.dictionaries[j].lookup(values)
+        return known[1]
+
+    def _recode(self, coming: dict[int, Floats]) -> None:
+        """Share out the codes, given the coming weights of the columns that lack some."""
+        if not coming:
+            return
+        sizes = np.array([dictionary.sizes.sum() for dictionary in self.dictionaries])
+        most_bytes = fair_share(sizes, self.budget.dictionary_bytes)
+        most_codes = self.budget.most_codes(np.array([len(d.values) for d in self.dictionaries]))
+        moves = []
+        for j, dictionary in enumerate(self.dictionaries):
+            move = np.arange(dictionary.n_slots)
+            if j in coming or len(move) - 1 > most_codes or sizes[j] > most_bytes:
+                weight = coming.get(j, np.zeros(len(dictionary.values)))
+                move = dictionary.recode(self.tallied(j), weight, most_codes, most_bytes)
+                self._lookups.pop(j, None)
+            moves.append(move)
+        offsets = offsets_of([dictionary.n_slots for dictionary in self.dictionaries])
+        slots = _slots(offsets, moves)
+        if not np.array_equal(slots, np.arange(offsets[-1])):
+            self.rule.reshape(self.budget.shape(int(offsets[-1])), offsets, slots)
+
+
+def _slots(offsets: Ints, codes: list[Ints]) -> Ints:
+    """The slots of some codes of each column, end to end."""
+    parts = [offsets[j] + column for j, column in enumerate(codes)]
+    return np.concatenate([np.empty(0, np.int64), *parts])

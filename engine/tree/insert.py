@@ -1,0 +1,101 @@
+"""Insertion, one at a time: section 4.3 of Rendón et al., which is also BIRCH's.
+
+Rows and the leaves of an old tree take the same path. Each finds its closest leaf, is absorbed or
+becomes a leaf, and is added to the inner entries above.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tallytree.arrays import Floats, Ints
+from tallytree.birch.distances import squared_radius
+from tallytree.jit import kernel, step
+from tallytree.tree.entries import Entries, Points, Rows, add_entry, add_row
+from tallytree.tree.lanes import distance_to, put
+from tallytree.tree.nodes import LEAVES, NODES, ROOT, Tree, descend, search
+from tallytree.tree.split import link
+
+
+class Policy(NamedTuple):
+    threshold: float
+    published: bool
+    """Descend and test the radius, as the papers do; else search all leaves and test distance."""
+
+
+@step
+def _points(entries: Entries) -> Points:
+    return Points(entries.counts.modes, entries.features.centres)
+
+
+@step
+def _add(entries: Entries, entry: int, rows: Rows, old: Entries, item: int) -> None:
+    if len(rows.weight):
+        add_row(entries, entry, rows, item)
+    else:
+        add_entry(entries, entry, old, item, np.float64(1))
+
+
+@step
+def _looseness(tree: Tree, seat: int, points: Points, item: int, weight: float, old: int) -> float:
+    """What the papers hold to the threshold: mismatches, plus the squared radius after merging."""
+    lanes, leaf = tree.nodes.lanes, tree.nodes.child[seat]
+    radius = squared_radius(tree.leaves.features, leaf, points.coords, item, weight, old)
+    return distance_to(lanes, seat, Points(points.codes, points.coords[:0]), item) + radius
+
+
+@kernel
+def insert(
+    tree: Tree, policy: Policy, rows: Rows, items: Ints, taken_by: Ints, looseness: Floats
+) -> int:
+    """Insert the given rows or, if `rows` is empty, the tree's own unlinked leaves in rising order.
+
+    Notes which leaf took each item and how loosely the closest one fitted, and gives the number
+    inserted. When no leaf or node is free it stops at a row that needs one; an old leaf, which
+    has nowhere to wait, is absorbed.
+    """
+    nodes, leaves, inner = tree
+    fresh = len(rows.weight) > 0
+    points = rows.points if fresh else _points(leaves)
+    for index in range(len(items)):
+        item = items[index]
+
+        # 1. Identify the appropriate leaf.
+        if not policy.published:
+            seat, measure = search(nodes, points, item)
+        else:
+            seat, measure = descend(nodes, points, item)
+            if nodes.state[LEAVES] and len(points.coords):
+                weight = rows.weight[item] if fresh else 0.0
+                measure = _looseness(tree, seat, points, item, weight, -1 if fresh else item)
+        node, leaf = seat // nodes.width, nodes.child[seat]
+        opens = not measure <= policy.threshold
+        spare = len(nodes.size) - nodes.state[NODES] - nodes.level[nodes.state[ROOT]]
+        if opens and (nodes.state[LEAVES] == len(leaves.weight) or spare < 2):
+            if fresh:
+                return index
+            opens = False
+        if opens:
+            leaf = nodes.state[LEAVES]
+            nodes.state[LEAVES] += 1
+        taken_by[index], looseness[index] = leaf, measure
+
+        # 2. Update the leaf. An old leaf that survives moves down over those already placed.
+        if fresh or not opens:
+            _add(leaves, leaf, rows, leaves, item)
+        elif leaf != item:
+            add_entry(leaves, leaf, leaves, item, np.float64(0))
+
+        # 3. Update the path to the leaf, and split what is overfull.
+        above = node
+        while True:
+            _add(inner, above, rows, leaves, item)
+            if above == nodes.state[ROOT]:
+                break
+            put(nodes.lanes, nodes.node_seat[above], _points(inner), above)
+            above = nodes.node_seat[above] // nodes.width
+        if opens:
+            link(tree, node, leaf)
+        else:
+            put(nodes.lanes, seat, _points(leaves), leaf)
+    return len(items)

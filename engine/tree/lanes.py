@@ -1,0 +1,107 @@
+"""Modes and centres laid side by side, so that one point is compared with 32 of them at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tallytree.arrays import Codes, Floats, Ints, Singles
+from tallytree.birch import distances
+from tallytree.cmtree import mismatch
+from tallytree.cmtree.mismatch import Runs
+from tallytree.jit import inner, kernel, step
+from tallytree.simd import STRIP, distance_of, least, no_distances
+from tallytree.tree.entries import Points
+
+NO_KEY = 2**31 - 1
+"""Above the key of any distance; see `simd.least`."""
+
+
+class Lanes(NamedTuple):
+    """Seat s is lane s % STRIP of strip s // STRIP."""
+
+    runs: Runs
+    codes: Codes  # (strips, categorical columns, STRIP)
+    coords: Singles  # (strips, numeric columns, STRIP)
+
+
+def new_lanes(seats: int, like: Points, runs: Runs) -> Lanes:
+    strips = -(-seats // STRIP)
+    return Lanes(
+        runs,
+        np.zeros((strips, len(like.codes), STRIP), np.uint16),
+        np.zeros((strips, len(like.coords), STRIP), np.float32),
+    )
+
+
+def lanes_of(points: Points, chosen: Ints, runs: Runs) -> Lanes:
+    """A flat list of the chosen points."""
+    lanes = new_lanes(len(chosen), points, runs)
+    put_all(lanes, np.arange(len(chosen)), points, chosen)
+    return lanes
+
+
+@step
+def put(lanes: Lanes, seat: int, points: Points, i: int) -> None:
+    strip, lane = seat // STRIP, seat % STRIP
+    for j in range(points.codes.shape[0]):
+        lanes.codes[strip, j, lane] = points.codes[j, i]
+    for j in range(points.coords.shape[0]):
+        value = points.coords[j, i]
+        lanes.coords[strip, j, lane] = 0 if np.isnan(value) else value
+
+
+@kernel
+def put_all(lanes: Lanes, seats: Ints, points: Points, chosen: Ints) -> None:
+    for index in range(len(seats)):
+        put(lanes, seats[index], points, chosen[index])
+
+
+@inner
+def strip_key(lanes: Lanes, strip: int, mask: int, points: Points, i: int) -> int:
+    """The key of the lane nearest to point i, among those whose bit is set in `mask`."""
+    total = mismatch.add_distances(no_distances(), lanes.runs, lanes.codes, strip, points.codes, i)
+    total = distances.add_distances(total, lanes.coords, strip, points.coords, i)
+    key: int = least(total, mask)
+    return key
+
+
+@inner
+def nearest(lanes: Lanes, first: int, count: int, points: Points, i: int) -> tuple[int, float]:
+    """The seat nearest to point i among `count` from `first` (a strip's start), and how far."""
+    best, seat = NO_KEY, first
+    for start in range(0, count, STRIP):
+        mask = (1 << min(count - start, STRIP)) - 1
+        key = strip_key(lanes, (first + start) // STRIP, mask, points, i)
+        closer = (key | STRIP - 1) < best
+        seat = first + start + key % STRIP if closer else seat
+        best = key & -STRIP if closer else best
+    return seat, distance_of(best) if count > 0 else np.float32(np.inf)
+
+
+@step
+def closest(lanes: Lanes, first: int, count: int, points: Points, i: int) -> tuple[int, float]:
+    """`nearest`, compiled once for the callers that are not hot."""
+    return nearest(lanes, first, count, points, i)
+
+
+@step
+def distance_to(lanes: Lanes, seat: int, points: Points, i: int) -> float:
+    distance: float = distance_of(strip_key(lanes, seat // STRIP, 1 << seat % STRIP, points, i))
+    return distance
+
+
+def nearest_seats(lanes: Lanes, counts: Ints, points: Points, chosen: Ints) -> tuple[Ints, Floats]:
+    """For each chosen point, the nearest of the first counts[i] seats, and how far it is."""
+    seats, gaps = np.empty(len(chosen), np.int64), np.empty(len(chosen))
+    _nearest_seats(lanes, counts, points, chosen, seats, gaps)
+    return seats, gaps
+
+
+@kernel
+def _nearest_seats(
+    lanes: Lanes, counts: Ints, points: Points, chosen: Ints, seats: Ints, gaps: Floats
+) -> None:
+    for index in range(len(chosen)):
+        seats[index], gaps[index] = closest(
+            lanes, np.int64(0), counts[index], points, chosen[index]
+        )

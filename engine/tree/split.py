@@ -1,0 +1,85 @@
+"""Seating a new leaf, and splitting overfull nodes around their farthest pair."""
+
+import numpy as np
+
+from tallytree.arrays import Ints
+from tallytree.jit import step
+from tallytree.tree.entries import Entries, Points, add_entry
+from tallytree.tree.lanes import distance_to, put
+from tallytree.tree.nodes import NODES, ROOT, Nodes, Tree
+
+
+@step
+def _seat(nodes: Nodes, node: int, child: int, entries: Entries, seats: Ints) -> None:
+    """Make an entry the last child of a node."""
+    seat = node * nodes.width + nodes.size[node]
+    nodes.size[node] += 1
+    nodes.child[seat], seats[child] = child, seat
+    put(nodes.lanes, seat, Points(entries.counts.modes, entries.features.centres), child)
+
+
+@step
+def _new_node(nodes: Nodes, level: int) -> int:
+    node: int = nodes.state[NODES]
+    nodes.state[NODES] += 1
+    nodes.level[node], nodes.size[node] = level, 0
+    return node
+
+
+@step
+def _sum_children(nodes: Nodes, node: int, entries: Entries, inner: Entries) -> None:
+    for index in range(nodes.size[node]):
+        child = nodes.child[node * nodes.width + index]
+        add_entry(inner, node, entries, child, 1.0 if index else 0.0)
+
+
+@step
+def _split(nodes: Nodes, node: int, entries: Entries, seats: Ints) -> int:
+    """Move the children that are closer to the second of the farthest pair to a new node."""
+    points = Points(entries.counts.modes, entries.features.centres)
+    first, stop = node * nodes.width, node * nodes.width + nodes.size[node]
+    stays, goes, farthest = first, first + 1, -1.0
+    for one in range(first, stop):
+        for other in range(one + 1, stop):
+            distance = distance_to(nodes.lanes, one, points, nodes.child[other])
+            if distance > farthest:
+                stays, goes, farthest = one, other, distance
+
+    # Those that stay close ranks in `child` only, since the seeds' lanes are still being read.
+    sibling, kept = _new_node(nodes, nodes.level[node]), 0
+    for seat in range(first, stop):
+        child = nodes.child[seat]
+        lead = distance_to(nodes.lanes, stays, points, child)
+        lead -= distance_to(nodes.lanes, goes, points, child)
+        prefers = lead > 0 or (lead == 0 and nodes.size[sibling] < kept)
+        if seat == goes or (seat != stays and prefers):
+            _seat(nodes, sibling, child, entries, seats)
+        else:
+            nodes.child[first + kept] = child
+            kept += 1
+    nodes.size[node] = 0
+    for seat in range(first, first + kept):
+        _seat(nodes, node, nodes.child[seat], entries, seats)
+    return sibling
+
+
+@step
+def link(tree: Tree, node: int, leaf: int) -> None:
+    """Seat a leaf in a leaf node, and split nodes towards the root until all fit."""
+    nodes, inner = tree.nodes, tree.inner
+    entries, seats, most = tree.leaves, nodes.leaf_seat, nodes.leaf_size
+    _seat(nodes, node, leaf, entries, seats)
+    while nodes.size[node] > most:
+        sibling = _split(nodes, node, entries, seats)
+        _sum_children(nodes, node, entries, inner)
+        _sum_children(nodes, sibling, entries, inner)
+        entries, seats, most = inner, nodes.node_seat, nodes.branching
+        if node == nodes.state[ROOT]:
+            root = nodes.state[ROOT] = _new_node(nodes, nodes.level[node] + 1)
+            _seat(nodes, root, node, inner, seats)
+            _seat(nodes, root, sibling, inner, seats)
+            _sum_children(nodes, root, inner, inner)
+            return
+        put(nodes.lanes, seats[node], Points(inner.counts.modes, inner.features.centres), node)
+        node = np.int64(seats[node] // nodes.width)
+        _seat(nodes, node, sibling, inner, seats)
