@@ -7,7 +7,7 @@ from tallytree.errors import TallytreeError
 
 if TYPE_CHECKING:
     from tallytree.api import append, inspect, load, merge, summarize
-    from tallytree.model import Model
+    from tallytree.model import Model, compare
     from tallytree.summary import OTHER, Summary
 
 __all__ = [
@@ -16,13 +16,14 @@ __all__ = [
     "Summary",
     "TallytreeError",
     "append",
+    "compare",
     "inspect",
     "load",
     "merge",
     "summarize",
 ]
 
-_HOMES = {"Model": "model", "Summary": "summary", "OTHER": "summary"}
+_HOMES = {"Model": "model", "compare": "model", "Summary": "summary", "OTHER": "summary"}
 
 
 def __getattr__(name: str) -> Any:

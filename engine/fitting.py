@@ -90,7 +90,8 @@ def _fit(
     known = list(inspect.signature(method.fit).parameters)[3:]
     if unknown := own.keys() - {*known}:
         raise TallytreeError(
-            f"Method {name!r} has no option {listing(sorted(unknown))}. Its own are: {listing(known) or 'none'}."
+            f"Method {name!r} has no option {listing(sorted(unknown))}. "
+            f"Its own are: {listing(known) or 'none'}."
         )
     if not method.takes_k:
         if k is not None:
@@ -122,7 +123,7 @@ def _check_columns(plan: Plan, name: str) -> None:
         if names and not taken:
             fitting = "kprototypes" if texts and numbers else only
             raise TallytreeError(
-                f"Method {name!r} takes no {kind} columns, and the summary has {listing(names, 4)}. "
+                f"Method {name!r} takes no {kind} columns, such as {listing(names, 4)}. "
                 f"Use {fitting!r} or 'mixture', or summarize them as {other}."
             )
 
@@ -150,6 +151,7 @@ def _least_weight(min_size: float, problem: Problem) -> float:
         or not 0 <= min_size * problem.unit ** (min_size >= 1) <= total
     ):
         raise TallytreeError(
-            f"min_size must be a share below 1, or a number of rows that the table has, not {min_size!r}."
+            f"min_size must be a share below 1, or a number of rows that the table has, "
+            f"not {min_size!r}."
         )
     return float(min_size) * (total if min_size < 1 else problem.unit)

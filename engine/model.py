@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from tallytree.cluster.methods import METHODS
 from tallytree.connectors import open_source
 from tallytree.encoding.columns import LEFT_OUT
 from tallytree.encoding.roles import Names, names_in
-from tallytree.errors import TallytreeError, whole_number
+from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.label.assign import Assigned, Output, write_here, write_remotely
 from tallytree.label.evaluate import evaluate
 from tallytree.label.labeller import Labeller
@@ -29,7 +30,12 @@ from tallytree.reduced import as_counts, centres_table
 from tallytree.scan.reading import Progress
 from tallytree.segments import Segments, by_size
 from tallytree.storage import envelope
-from tallytree.storage.models import segments_record
+from tallytree.storage.models import load_segments, segments_record
+
+if TYPE_CHECKING:
+    from tallytree.cluster.click.rules import Rule
+    from tallytree.explain.compare import Comparison
+    from tallytree.explain.describe import Description
 
 log = logging.getLogger("tallytree")
 
@@ -223,15 +229,19 @@ class Model:
         """A model fitted to the rows themselves, never worse on them than this one."""
         segments = self._segments
         most = None if passes is None else whole_number("passes", passes, 0, 10_000)
-        make = METHODS[self.method].family if self.method in METHODS and most != 0 else None
         with scanning(source, **options) as scanner:
-            if make and not scanner.source.rereadable:
+            if most != 0 and not scanner.source.rereadable:
                 raise TallytreeError(
-                    "refine reads its source several times, and this is a stream. Give a file or table."
+                    "refine reads its source several times, and this is a stream. "
+                    "Give a file or a table."
                 )
-            return Model(
-                refined(segments, make and make(segments.problem), Passes(segments, scanner), most)
-            )
+            if self.method == "click" and most != 0:
+                from tallytree.label.boxes import refined_boxes
+
+                return Model(refined_boxes(segments, Passes(segments, scanner)))
+            make = METHODS[self.method].family if self.method in METHODS and most != 0 else None
+            family = make(segments.problem) if make else None
+            return Model(refined(segments, family, Passes(segments, scanner), most))
 
     def measure(self, source: Any, **options: Any) -> "Model":
         """The same rule, with sizes and profiles counted exactly in one pass over the rows."""

@@ -138,7 +138,8 @@ class Budget:
             if capacity == fewest:
                 raise TallytreeError(
                     f"The memory budget of {self.settings.memory:,} bytes is too small for "
-                    f"{self.texts + self.numbers} columns. Raise memory to {8 * size // 10**6 + 1}MB "
+                    f"{self.texts + self.numbers} columns. "
+                    f"Raise memory to {8 * size // 10**6 + 1}MB "
                     "or more, or choose fewer columns."
                 )
             capacity = max(fewest, capacity * 15 // 16)

@@ -1,4 +1,4 @@
-"""The state between two blocks: dictionaries, scale and tree. It takes in blocks and other tallies."""
+"""Dictionaries, scale and tree as they stand between blocks. Takes in blocks and other tallies."""
 
 import copy
 from dataclasses import dataclass, field

@@ -88,7 +88,7 @@ def _usefulness(solution: Solution) -> Floats:
 def _swapped(
     family: Family, solution: Solution, dissolved: int, claim: Floats | None, rng: Random
 ) -> Floats:
-    """Statistics with one segment dissolved, and another, drawn by `claim` or regret, cut in two."""
+    """Statistics with one segment dissolved and another, drawn by `claim` or regret, halved."""
     problem, k = family.problem, len(solution.scorer)
     group = solution.group.copy()
     orphans = np.flatnonzero(group == dissolved)
@@ -103,7 +103,7 @@ def _swapped(
 
 
 def with_sizes(family: Family, solution: Solution, options: Options) -> Solution | None:
-    """The solution, changed until every segment has a leaf and the least size; None if that fails."""
+    """The solution, changed until each segment has a leaf and the least size, or else None."""
     weight, k = family.problem.weight, len(solution.scorer)
     rng = np.random.default_rng(options.seed)
     for attempt in range(20 + 10 * k):

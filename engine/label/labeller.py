@@ -28,7 +28,7 @@ class Labeller:
         return Labeller(segments, segments.scorer)
 
     def strangers(self, batch: Batch) -> Mask | None:
-        """The rows of which nothing is known: every category unseen, and no number. None if none."""
+        """The rows, if any, of which nothing is known: every category unseen, and no number."""
         if not len(batch.unseen) or not batch.unseen.all():
             return None
         unseen = (batch.rows.points.codes[:, : len(batch)] == OTHER_CODE).all(axis=0)

@@ -1,6 +1,7 @@
 """The document of a model file."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from tallytree.birch.features import FIELDS
 from tallytree.cluster.methods import EXTERNAL, METHODS
 from tallytree.cluster.scorer import Scorer
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC
-from tallytree.errors import require
+from tallytree.errors import TallytreeError, require
 from tallytree.leaves import Layout, Leaves, Tallies
 from tallytree.segments import Segments
 from tallytree.settings import MOST_CODES
+from tallytree.storage import envelope
 from tallytree.storage.envelope import Record
 from tallytree.storage.fields import (
     array,
@@ -56,6 +58,13 @@ def segments_record(segments: Segments) -> Record:
     }
 
 
+def load_segments(path: str | Path) -> Segments:
+    with envelope.reading(path) as document:
+        if document["kind"] == "summary":
+            raise TallytreeError(f"{str(path)!r} is a summary. Give a model, as `cluster` writes.")
+        return segments_from(document)
+
+
 def segments_from(document: Record) -> Segments:
     plan, method = plan_from(document["plan"]), document["method"]
     require(method in (*METHODS, EXTERNAL), "the method is known")
@@ -76,7 +85,7 @@ def segments_from(document: Record) -> Segments:
         array(document["owner"], np.int64, None),
         array(document["group"], np.int64, len(leaves)),
     )
-    require(all(-1 <= ids.min() and ids.max() < k for ids in (owner, group)), "segments exist")
+    require(all(ids.min() >= -1 and ids.max() < k for ids in (owner, group)), "segments exist")
     names = tuple(None if name is None else text(name) for name in document["names"])
     require(len(names) == k, "every segment has a place for its name")
     everyone = document["everyone"] and _tallies_from(document["everyone"], layout, 1)

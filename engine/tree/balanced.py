@@ -59,7 +59,7 @@ class Balanced(Rule):
         return self._insert_rows(Policy(threshold, published=False), rows, items)
 
     def _open_by_lot(self, rows: Rows, position: int) -> Ints:
-        """Open leaves before the block is routed, so that they can draw its rows. Gives the lots."""
+        """Open leaves before the block is routed, so that they draw its rows. Gives the lots."""
         capacity = self.tree.capacity
         total = self.tree.leaves.weight.sum() + rows.weight.sum()
         drawn = lots(position, rows.weight, total / (LOTS * capacity))

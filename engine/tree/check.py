@@ -1,5 +1,7 @@
 """The tree's invariants. Kernels check no bounds, so a tree from a file must pass first."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tallytree.arrays import Floats, Ints
@@ -39,7 +41,7 @@ def check_tallies(weight: Floats, counts: Floats, offsets: Ints, moments: Floats
     """Counts of shape (values, n) and moments of shape (columns, n, FIELDS) fit the weights."""
     require(np.isfinite(weight).all() and (weight >= 0).all(), "weights are counts")
     require(counts.min(initial=0) >= 0, "no count is negative")
-    for first, stop in zip(offsets[:-1], offsets[1:], strict=True):
+    for first, stop in pairwise(offsets):
         sums = counts[first:stop].sum(axis=0)
         require(np.allclose(sums, weight, 1e-9, 0), "each column's counts add up to the weight")
     require(np.isfinite(moments).all(), "moments are finite")

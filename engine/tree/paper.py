@@ -32,7 +32,7 @@ class Paper(Rule):
                 return
 
     def _raise_threshold(self) -> None:
-        """By one mismatch, the paper's `dec`; with numbers, to a low quantile of the leaves' gaps."""
+        """By one mismatch, the paper's `dec`; with numbers, to the leaves' lower-quartile gap."""
         if not self.tree.leaves.features.stretch.any():
             self.threshold += 1
             return
