@@ -3,12 +3,14 @@
 For categories the loss is the rise in rows times entropy, as in LIMBO, COOLCAT and SPSS TwoStep.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import entr, gammaln
 
-from tallytree.arrays import Floats, Ints
+from tallytree.arrays import Floats, Ints, ratio
 from tallytree.cluster.problem import Problem
 from tallytree.jit import inner, kernel, step
 
@@ -26,10 +28,15 @@ class Criterion(NamedTuple):
     """Credit a merge with the labels and the parameters that it saves.
 
     Cutting one segment in two along some column gains at most the entropy of the cut. So with
-    this credit, only merges of groups that really differ cost anything.
+    this credit, only merges of groups that really differ cost anything. Categories are then
+    scored by their Dirichlet-multinomial likelihood, and numbers charged as by BIC.
     """
 
-    parameters: float
+    prior: Floats
+    """By slot, the Dirichlet's made-up counts: the table's shares, times its effective values."""
+
+    log_gamma: Floats
+    """Of `prior`."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,9 @@ def variance_floor(problem: Problem) -> Floats:
 
 
 def criterion(problem: Problem, *, ward: bool, evidence: bool) -> Criterion:
-    parameters = np.count_nonzero(problem.total.counts) - len(problem.text_weight)
+    counts = problem.total.counts
+    shares = ratio(counts, problem.by_column(counts)[:, problem.column])
+    prior = (shares * np.exp(problem.by_column(entr(shares)))[:, problem.column])[0]
     return Criterion(
         problem.offsets,
         problem.text_weight,
@@ -68,7 +77,8 @@ def criterion(problem: Problem, *, ward: bool, evidence: bool) -> Criterion:
         variance_floor(problem),
         ward,
         evidence,
-        float(parameters + 2 * problem.n_numbers + 1),
+        prior,
+        gammaln(prior),
     )
 
 
@@ -109,15 +119,31 @@ def _xlogx(x: float) -> float:
     return x * np.log(x) if x > 0 and x != 1 else 0.0
 
 
+@inner
+def _log_gamma(x: float) -> float:
+    """By Stirling's series where that is good to 0.003, at a third of the library's cost."""
+    return (x - 0.5) * np.log(x) - x + 0.9189385 + 1 / (12 * x) if x >= 1 else math.lgamma(x)
+
+
 @step
 def _union(rule: Criterion, one: Floats, other: Floats) -> float:
     total = 0.0
     for j in range(len(rule.text_weight)):
-        rows = column = 0.0
-        for slot in range(rule.offsets[j] + 1, rule.offsets[j + 1] + 1):
-            rows += one[slot] + other[slot]
-            column += _xlogx(one[slot] + other[slot])
-        total += rule.text_weight[j] * (column - _xlogx(rows))
+        rows = column = strength = 0.0
+        for slot in range(rule.offsets[j], rule.offsets[j + 1]):
+            count = one[1 + slot] + other[1 + slot]
+            rows, strength = rows + count, strength + rule.prior[slot]
+            if count > 0 and rule.evidence:
+                column += _log_gamma(count + rule.prior[slot]) - rule.log_gamma[slot]
+            elif count > 0:
+                column += _xlogx(count)
+        if rows > 0:
+            column -= (
+                _log_gamma(rows + strength) - _log_gamma(strength)
+                if rule.evidence
+                else _xlogx(rows)
+            )
+        total += rule.text_weight[j] * column
     numbers = len(rule.number_weight)
     for j in range(numbers):
         at = rule.offsets[-1] + 1 + j
@@ -130,7 +156,7 @@ def _union(rule: Criterion, one: Floats, other: Floats) -> float:
             total -= rule.number_weight[j] * squares / 2
     if rule.evidence:
         weight = one[0] + other[0]
-        total += _xlogx(weight) - rule.parameters / 2 * np.log(1 + weight)
+        total += _xlogx(weight) - (numbers + 0.5) * np.log(1 + weight)
     return total
 
 

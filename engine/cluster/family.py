@@ -15,7 +15,7 @@ from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
 
 TOLERANCE = 1e-6
-"""A round that gains less than this share of the objective is the last."""
+"""A round that gains less than this share of what is at stake is the last."""
 
 
 def posterior(scores: Floats) -> tuple[Floats, Floats]:
@@ -57,6 +57,16 @@ class Family(ABC):
         stats = self.problem.stats
         return np.asarray(np.einsum("ij,ji->i", stats, self.estimate(stats).coefficients()))
 
+    @cached_property
+    def undivided(self) -> float:
+        """The objective with one segment."""
+        total = self.problem.stats.sum(axis=0, keepdims=True)
+        return float((total @ self.estimate(total).coefficients()).sum())
+
+    def stake(self, objective: float) -> float:
+        """What is left to gain or what has been gained, whichever is less."""
+        return min(abs(objective), abs(objective - self.undivided))
+
     def regret(self, scores: Floats, group: Ints) -> Floats:
         return np.maximum(self.alone - scores[np.arange(len(group)), group], 0)
 
@@ -67,18 +77,18 @@ class Family(ABC):
         problem, before = self.problem, -np.inf
         scorer = start if isinstance(start, Scorer) else self.estimate(start)
         for left in reversed(range(rounds)):
-            scores = problem.stats @ scorer.coefficients()
+            scores = problem.matrix @ scorer.coefficients()
             group = scores.argmax(axis=1)
             if self.soft:
                 shares, totals = posterior(scores / problem.weight[:, None])
                 objective = float(totals @ problem.weight)
             else:
                 objective = float(scores[np.arange(len(group)), group].sum())
-            if not left or objective - before <= tolerance * abs(objective):
+            if not left or objective - before <= tolerance * self.stake(objective):
                 break
             before = objective
             if self.soft:
-                scorer = self.estimate(shares.T @ problem.stats)
+                scorer = self.estimate(shares.T @ problem.matrix)
             else:
                 scorer = self.estimate(problem.sums(self._filled(scores, group), len(scorer)))
         return Solution(scorer, scores, group, objective)

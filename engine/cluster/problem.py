@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tallytree.arrays import Floats, Ints, Mask, Singles, ratio
 from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
@@ -72,6 +73,12 @@ class Problem:
     @cached_property
     def stats(self) -> Floats:
         return self.stats_of(self.leaves.tallies)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """`stats` for multiplying. Columns with many values leave it mostly zeros."""
+        dense = np.count_nonzero(self.stats) > 0.15 * self.stats.size
+        return self.stats if dense else sparse.csr_array(self.stats)
 
     @cached_property
     def weight(self) -> Floats:

@@ -26,7 +26,7 @@ _CHAINS = 2
 _SWAP_WORK = 3e8
 """Multiplications in one round, summed over a chain's swaps: small problems get more swaps."""
 
-_ROUGH = 1e-4
+_ROUGH = 3e-4
 
 
 def search(family: Family, k: int, options: Options, criteria: Sequence[Criterion]) -> Solution:
@@ -70,7 +70,9 @@ def _swap_around(family: Family, best: Solution, rng: Random) -> Solution:
         trial = family.converge(_swapped(family, best, dissolved, None, rng), 12, _ROUGH)
         if trial.objective > best.objective:
             failures = (
-                0 if trial.objective > best.objective + 1e-5 * abs(best.objective) else failures
+                0
+                if trial.objective > best.objective + _ROUGH * family.stake(best.objective)
+                else failures
             )
             best = trial
         if (failures := failures + 1) > patience:

@@ -18,16 +18,21 @@ def draw(weight: Floats, rng: Random) -> int:
 def seeded(points: Singles, weight: Floats, count: int, rng: Random, isolated: int = 0) -> Ints:
     """Group points around up to `count` seeds, drawn by weight times squared distance (k-means++).
 
-    The last `isolated` seeds are the farthest points whatever their weight, which is how a rare
-    segment gets a seed.
+    The last `isolated` seeds are the farthest points however light, which is how a rare segment
+    gets a seed. Half of a lone row's distance is its own noise, which a heavier leaf averages out.
     """
     group, gap = np.zeros(len(weight), np.int64), np.full(len(weight), np.inf, np.float32)
     scratch, seed = np.empty_like(gap), draw(weight, rng)
+    signal = weight / (weight + 1)
     for number in range(count):
         _claim(points, seed, number, group, gap, scratch)
         if not gap.any():
             break
-        seed = int(gap.argmax()) if number + 1 >= count - isolated else draw(weight * gap, rng)
+        seed = (
+            int((gap * signal).argmax())
+            if number + 1 >= count - isolated
+            else draw(weight * gap, rng)
+        )
     return group
 
 

@@ -41,7 +41,7 @@ def tally_record(tally: Tally, plan: Plan) -> Record:
         "children": seats[np.arange(nodes.width) < sizes[:, None]],
         "threshold": tally.rule.threshold,
         "rebuilds": tally.rule.rebuilds,
-        "newest": tally.rule.newest,
+        "usual": tally.rule.usual,
     }
 
 
@@ -63,10 +63,9 @@ def tally_from(record: Record, settings: Settings, plan: Plan) -> Tally:
     tree = empty_tree(plan, shape, offsets)
     _fill_tree(tree, record)
     check_links(tree)
-    newest, threshold = array(record["newest"], np.int64, None), float(record["threshold"])
-    require(((newest >= 0) & (newest < tree.n_leaves)).all(), "the newest leaves exist")
-    require(0 <= threshold < np.inf, "the threshold is a distance")
-    rule = RULES[settings.rule](tree, threshold, count(record["rebuilds"]), newest)
+    threshold, usual = float(record["threshold"]), float(record["usual"])
+    require(0 <= threshold < np.inf and usual >= 0, "the threshold is a distance")
+    rule = RULES[settings.rule](tree, threshold, count(record["rebuilds"]), usual)
     rule.refresh()
     sketch = _sketch_from(record["sketch"], budget.numbers)
     scale = scale_from(record["scale"], budget.numbers)

@@ -11,13 +11,12 @@ import numpy as np
 from tallytree.arrays import Ints
 from tallytree.lots import lots
 from tallytree.parallel import Team
-from tallytree.simd import STRIP
 from tallytree.tree.entries import Rows, add_rows, add_up, clear, column_count, entries_like
 from tallytree.tree.insert import Policy
 from tallytree.tree.lanes import lanes_of, nearest_seats
 from tallytree.tree.nodes import publish
 from tallytree.tree.regroup import regroup, standing
-from tallytree.tree.route import MISS, Nursery, route
+from tallytree.tree.route import MISS, Routes, route
 from tallytree.tree.rule import Rule, kept_of
 
 ISOLATED = 1 / 3
@@ -26,8 +25,13 @@ ISOLATED = 1 / 3
 LOTS = 0.25
 """Leaves opened by lot, as a share of the capacity, each time the rows grow by a factor of e."""
 
-MISLED = 0.3
-"""The share of a block that descent must mislead before the inner nodes are regrouped."""
+STRETCH = 512
+STRAY = 1.15
+"""Rows have changed if a stretch of them lies this many times as far from its leaves as usual."""
+
+SEEDS = 16
+STRIDE = 16
+"""Changed rows get so many new leaves, and one row in so many goes ahead to shape them."""
 
 
 class Balanced(Rule):
@@ -35,39 +39,67 @@ class Balanced(Rule):
         return Policy(0.0, published=False)
 
     def add(self, rows: Rows, position: int, team: Team) -> None:
-        count = len(rows.weight)
-        leaf = np.empty(count, np.int64)
+        done = np.empty(0, np.int64)
         # Until the first rebuild every distinct row has a leaf, and lots could add nothing.
-        drawn = self._open_by_lot(rows, position) if self.rebuilds else np.empty(0, np.int64)
+        if self.rebuilds:
+            total = self.tree.leaves.weight.sum() + rows.weight.sum()
+            done = self._seed(
+                rows, lots(position, rows.weight, total / (LOTS * self.tree.capacity))
+            )
+        routes = self._route(rows, 1, self.threshold, team)
+        if self.rebuilds and len(strays := self._strays(routes)):
+            done = self._adapt(rows, strays, done, team)
+            routes = self._route(rows, 1, min(STRAY * self.usual, self.threshold), team)
+        self.usual = float(routes.distance.mean(dtype=np.float64))
+        self._take(rows, routes, done, team)
 
-        tree = self.tree
-        lanes = lanes_of(tree.leaves.points, self.newest, tree.nodes.lanes.runs)
-        search = tree.nodes, Nursery(self.newest, lanes), self.threshold, rows.points, leaf
-        misled = sum(team.split(route, count, *search))
-        misses = np.setdiff1d(np.flatnonzero(leaf == MISS), drawn, assume_unique=True)
-        leaf[drawn] = MISS  # they are tallied already
+    def _route(self, rows: Rows, stride: int, trusted: float, team: Team) -> Routes:
+        count = -(-len(rows.weight) // stride)
+        routes = Routes(stride, np.empty(count, np.int64), np.empty(count, np.float32))
+        team.split(route, count, self.tree.nodes, self.threshold, trusted, rows.points, routes)
+        return routes
+
+    def _strays(self, routes: Routes) -> Ints:
+        """The rows of the stretches that fit the tree much worse than the last block did."""
+        whole = len(routes.distance) // STRETCH * STRETCH
+        means = routes.distance[:whole].reshape(-1, STRETCH).mean(axis=1, dtype=np.float64)
+        far = means > max(STRAY * self.usual, self.usual + self.threshold / 30)
+        return (np.flatnonzero(far)[:, None] * STRETCH + np.arange(STRETCH)).ravel()
+
+    def _adapt(self, rows: Rows, strays: Ints, done: Ints, team: Team) -> Ints:
+        """Prepare the tree for rows of a new kind. Gives all the rows that are now tallied.
+
+        In a sorted table a segment starts within some block, and would flood the leaves of a
+        close one. So it first gets leaves, a helping of rows for their modes, and nodes.
+        """
+        count = min(SEEDS, self.tree.capacity // 8)
+        seeds = np.setdiff1d(strays[np.arange(count) * len(strays) // max(count, 1)], done)
+        done = np.union1d(done, self._seed(rows, seeds))
+        self._take(rows, self._route(rows, STRIDE, 0.0, team), done, team)
+        self.relink(self.tree.n_leaves)
+        return np.union1d(done, np.arange(0, len(rows.weight), STRIDE))
+
+    def _take(self, rows: Rows, routes: Routes, done: Ints, team: Team) -> None:
+        """Tally the routed rows and insert the misses, but for those that are `done`."""
+        misses = np.setdiff1d(np.flatnonzero(routes.leaf == MISS) * routes.stride, done, True)
+        leaf, tree = routes.leaf, self.tree
+        if routes.stride > 1:
+            leaf = np.full(len(rows.weight), MISS)
+            leaf[:: routes.stride] = routes.leaf
+        leaf[done] = MISS
         team.split(add_rows, column_count(tree.leaves), rows, leaf, tree.leaves, tree.n_leaves)
-
-        if misled - len(misses) > MISLED * count:
-            self.relink(tree.n_leaves)
-        else:
-            publish(tree)
+        publish(tree)
         while len(misses := misses[len(self._open(rows, misses, self.threshold)) :]):
             self._make_room()
 
     def _open(self, rows: Rows, items: Ints, threshold: float) -> Ints:
         return self._insert_rows(Policy(threshold, published=False), rows, items)
 
-    def _open_by_lot(self, rows: Rows, position: int) -> Ints:
-        """Open leaves before the block is routed, so that they draw its rows. Gives the lots."""
-        capacity = self.tree.capacity
-        total = self.tree.leaves.weight.sum() + rows.weight.sum()
-        drawn = lots(position, rows.weight, total / (LOTS * capacity))
-        if self.tree.n_leaves + len(drawn) > capacity:
-            self.rebuild(kept_of(capacity))
-        taken_by = self._open(rows, drawn, 0.0)
-        self.newest = np.concatenate([self.newest, taken_by])[-STRIP:]
-        return drawn[: len(taken_by)]
+    def _seed(self, rows: Rows, items: Ints) -> Ints:
+        """Open leaves for rows before routing, so that they draw others. Gives those that fit."""
+        if self.tree.n_leaves + len(items) > self.tree.capacity:
+            self.rebuild(kept_of(self.tree.capacity))
+        return items[: len(self._open(rows, items, 0.0))]
 
     def _make_room(self) -> None:
         """Insertion has stopped: for want of leaves, or of nodes that lopsided splits used up."""
@@ -97,7 +129,6 @@ class Balanced(Rule):
         add_up(sums, np.arange(most), leaves, most)
 
         self.threshold = float(gap[by_gap[quota]]) if quota < count else 1e38
-        self.newest = home[self.newest]
         self.rebuilds += 1
         self.relink(most)
 

@@ -2,50 +2,41 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from tallytree.arrays import Ints
+from tallytree.arrays import Ints, Singles
 from tallytree.jit import kernel
 from tallytree.tree.entries import Points
-from tallytree.tree.lanes import Lanes, nearest
 from tallytree.tree.nodes import Nodes, descend, search
 
 MISS = -1
 
 
-class Nursery(NamedTuple):
-    """The newest leaves, which the inner entries do not yet lead to, so every row visits them."""
+class Routes(NamedTuple):
+    """Where every `stride`-th row of a block goes."""
 
-    leaves: Ints
-    lanes: Lanes
+    stride: int
+    leaf: Ints  # within the threshold, or MISS
+    distance: Singles  # to the leaf at which descent ended, or the threshold if that is less
 
 
 @kernel
 def route(
     nodes: Nodes,
-    nursery: Nursery,
     threshold: float,
+    trusted: float,
     points: Points,
-    leaf: Ints,
+    routes: Routes,
     start: int,
     stop: int,
-) -> int:
-    """Give each row a leaf within the threshold, or MISS. Counts the rows that descent misled.
+) -> None:
+    """Find the leaves for a range of the routes.
 
     Descent cannot find a rare segment's leaf under inner entries that stand for common rows. So
-    a row that ends up far away is compared with every leaf before it counts as a miss.
+    a row that ends up farther away than is `trusted` is compared with every leaf.
     """
-    misled = 0
-    for row in range(start, stop):
+    for index in range(start, stop):
+        row = index * routes.stride
         seat, distance = descend(nodes, points, row)
-        found = nodes.child[seat]
-        seat, to_newest = nearest(nursery.lanes, np.int64(0), len(nursery.leaves), points, row)
-        if to_newest < distance:
-            found, distance = nursery.leaves[seat], to_newest
-            misled += 1
-        if distance > threshold:
+        routes.distance[index] = min(distance, threshold)
+        if distance > trusted:
             seat, distance = search(nodes, points, row)
-            found = nodes.child[seat] if distance <= threshold else MISS
-            misled += 1
-        leaf[row] = found
-    return misled
+        routes.leaf[index] = nodes.child[seat] if distance <= threshold else MISS

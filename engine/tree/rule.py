@@ -1,7 +1,7 @@
 """What the two rules share: a tree and its threshold, and changing the tree's shape."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,8 +33,8 @@ class Rule(ABC):
     tree: Tree
     threshold: float = 0.0
     rebuilds: int = 0
-    newest: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    """The leaves last opened by lot, oldest first."""
+    usual: float = 0.0
+    """The mean distance from the last block's rows to their leaves."""
 
     @abstractmethod
     def add(self, rows: Rows, position: int, team: Team) -> None:
