@@ -1,0 +1,132 @@
+"""What each segment is, and which columns matter."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallytree.encoding.columns import LEFT_OUT
+from tallytree.explain.display import Cell, Grid, Shown
+from tallytree.explain.naming import findings, names, null_columns, ranked
+from tallytree.explain.profiles import profiles
+from tallytree.explain.traits import WEAKEST, Trait, outcome
+from tallytree.explain.wording import count, joined, percent, several, short
+from tallytree.reduced import as_counts
+from tallytree.segments import Segments
+
+MOST_TRAITS = 8
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Segment:
+    number: int
+    name: str
+    rows: float
+    share: float
+    traits: list[Trait]
+    """Those that an automatic name is made of, and then the most telling of the others."""
+
+    profiled: list[Trait]
+    """One for each column that was profiled and not clustered on."""
+
+    note: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Description(Shown):
+    method: str
+    rows: float
+    unlabelled: float
+    """The rows in no segment."""
+
+    exact: bool
+    """Whether the figures were counted in a pass over the rows, and not from the leaves."""
+
+    segments: list[Segment]
+    """In the order of their numbers."""
+
+    importance: dict[str, float]
+    """For each clustered column, from 0 to 1: how much it alone tells of a row's segment."""
+
+    left_out: dict[str, str]
+    """The reason for each column that the summary does not hold."""
+
+    @property
+    def basis(self) -> str:
+        """Where the figures come from."""
+        if self.exact:
+            return "Sizes, shares and means were counted in a pass over the rows, and are exact."
+        return (
+            "Figures come from the summary's leaves, so they can differ a little from the "
+            "labels; measure on the source to count them exactly."
+        )
+
+    def _parts(self) -> Iterator[str | Grid]:
+        segments = several(len(self.segments), "segment")
+        yield f"{segments} of {several(self.rows, 'row')}, by {self.method}"
+        rows = [
+            [str(s.number), count(s.rows), percent(s.share), Cell(s.name, _lines(s))]
+            for s in self.segments
+        ]
+        yield Grid(["#", "rows", "share", "segment"], rows, (0, 1, 2))
+        if self.unlabelled:
+            share = percent(self.unlabelled / self.rows)
+            yield f"In no segment: {several(self.unlabelled, 'row')} ({share})."
+        if leading := [name for name, value in self.importance.items() if value >= WEAKEST][:6]:
+            yield f"Columns that matter most: {', '.join(map(short, leading))}."
+        yield self.basis
+
+
+def _lines(segment: Segment) -> list[str]:
+    lines = [f"{trait.text}: {trait.figures}" for trait in segment.traits[:_SHOWN]]
+    lines += [f"(profiled) {trait.text}: {trait.figures}" for trait in segment.profiled[:_SHOWN]]
+    return [*lines, segment.note] if segment.note else lines
+
+
+def titles(segments: Segments) -> list[str]:
+    """Each segment's name, in the order of the fit."""
+    named = {segment.number: segment.name for segment in describe(segments).segments}
+    return [named[number] for number in segments.numbers.tolist()]
+
+
+def describe(segments: Segments) -> Description:
+    layout, total = segments.leaves.layout, segments.total
+    columns = profiles(layout, segments.tallies, total)
+    found = findings(segments, columns)
+    chosen, others = zip(*(ranked(segments, *pair) for pair in enumerate(found)), strict=True)
+    named, weight = names(segments, found, chosen), segments.tallies.weight
+    *rows, everyone = as_counts(np.append(weight, total.weight)).tolist()
+
+    def one(segment: int) -> Segment:
+        traits = [f.trait for f in (*chosen[segment], *others[segment])]
+        profiled = (outcome(column, segment) for column in columns if not column.clustered)
+        return Segment(
+            int(segments.numbers[segment]),
+            named[segment],
+            rows[segment],
+            rows[segment] / everyone,
+            traits[:MOST_TRAITS],
+            [trait for trait in profiled if trait],
+            _note(null_columns(found[segment])),
+        )
+
+    importance = {c.column.name: c.importance for c in columns if c.clustered}
+    return Description(
+        segments.method,
+        everyone,
+        everyone - sum(rows) if columns[0].sizes[-1] else 0,
+        segments.everyone is not None,
+        [one(segment) for segment in np.argsort(segments.numbers).tolist()],
+        dict(sorted(importance.items(), key=lambda pair: -pair[1])),
+        {c.name: c.reason for c in layout.plan.columns if c.role == LEFT_OUT},
+    )
+
+
+def _note(nulls: list[str]) -> str | None:
+    if not nulls:
+        return None
+    return (
+        f"Missing values set this segment apart, in {joined([short(n) for n in nulls], most=6)}. "
+        "If they mean nothing, cluster with ignore_nulls."
+    )

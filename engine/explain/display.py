@@ -1,0 +1,92 @@
+"""Results that show themselves as tables: in a terminal, as a string, and in a notebook."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any
+
+import jinja2
+from rich import box
+from rich.console import Console, ConsoleOptions, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from tallytree.explain.terminal import plain
+from tallytree.explain.wording import count, percent, several, short
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Several lines in one cell, under a heading."""
+
+    heading: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    figures: Sequence[int] = ()
+    """The columns to align to the right."""
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tallytree.explain"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {f.__name__: f for f in (count, percent, plain, several, short)}
+    return environment
+
+
+@dataclass(frozen=True, repr=False)
+class Shown(ABC):
+    @abstractmethod
+    def _parts(self) -> Iterator[str | Grid]:
+        """Paragraphs and tables. Their text is never markup."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` takes."""
+        return asdict(self)
+
+    def __rich_console__(self, _: Console, __: ConsoleOptions) -> Iterator[RenderableType]:
+        for part in self._parts():
+            yield _table(part) if isinstance(part, Grid) else Text(plain(part))
+
+    def __repr__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=100, color_system=None, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def _repr_html_(self) -> str:
+        return templates().get_template("notebook.html").render(parts=self._parts())
+
+
+def _table(grid: Grid) -> Table:
+    columns = (
+        Column(Text(header), justify="right", no_wrap=True)
+        if index in grid.figures
+        else Column(Text(header), overflow="fold")
+        for index, header in enumerate(grid.headers)
+    )
+    tall = any(isinstance(cell, Cell) for row in grid.rows for cell in row)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, leading=int(tall))
+    for row in grid.rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _text(cell: str | Cell) -> RenderableType:
+    if isinstance(cell, str):
+        return Text(plain(cell))
+    lines = Table.grid(Column(width=2), Column(overflow="fold"))
+    for line in cell.lines:
+        lines.add_row("-", Text(plain(line)))
+    return Group(Text(plain(cell.heading), "bold"), lines)

@@ -1,0 +1,105 @@
+"""A short name for each segment, from the few traits that together single it out.
+
+Traits are picked as a rule learner picks conditions: each next one is that which best tells the
+segment from the other rows that the name still fits. The leaves show which rows those are, so a
+column that only repeats an earlier one adds nothing and is passed over.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tallytree.arrays import Floats, ratio
+from tallytree.explain.profiles import Categories, Quantities
+from tallytree.explain.traits import WEAKEST, Finding, best_finding
+from tallytree.explain.wording import joined, short
+from tallytree.segments import Segments
+
+_CANDIDATES = 32
+_MOST_TRAITS = 3
+_LEAST_GAIN = 0.05
+"""In nats a row of the segment: about a twentieth fewer rows that the name fits wrongly."""
+
+
+def findings(segments: Segments, columns: Sequence[Categories | Quantities]) -> list[list[Finding]]:
+    """For each segment, its traits in the columns that it was clustered on."""
+    found = (
+        (best_finding(column, segment) for column in columns if column.clustered)
+        for segment in range(len(segments))
+    )
+    return [[f for f in own if f and f.trait.strength >= WEAKEST] for own in found]
+
+
+def null_columns(found: Sequence[Finding]) -> list[str]:
+    """The columns that most of a segment lacks, if that is much of what sets it apart."""
+    nulls = [f.trait for f in found if f.trait.kind == "missing" and f.share >= 0.5]
+    whole = sum(f.trait.strength for f in found)
+    return [t.column for t in nulls] if sum(t.strength for t in nulls) >= whole / 3 else []
+
+
+def ranked(
+    segments: Segments, segment: int, found: Sequence[Finding]
+) -> tuple[list[Finding], list[Finding]]:
+    """The traits for the name, in the order in which they narrow it down; and the best others."""
+    found = sorted(found, key=lambda f: -f.trait.strength * f.appeal)[:_CANDIDATES]
+    tallies, own = segments.leaves.tallies, segments.group == segment
+    if not found or not own.any():
+        return found[:2], found[2:]
+    held = np.array([f.profile.held(tallies, f.places) for f in found])
+    appeal = np.array([f.appeal for f in found])
+    worth = appeal * [f.trait.strength for f in found]
+    fitting, order = tallies.weight, list[int]()
+    while len(order) < _MOST_TRAITS:
+        gains = _gains(held, fitting, own) * appeal
+        best = int(gains.argmax())
+        if order and gains[best] < _LEAST_GAIN:
+            break
+        order.append(best)
+        fitting, appeal[best] = fitting * held[best], 0
+    named, likeness = len(order), _likeness(held, tallies.weight)
+    while len(order) < len(found):
+        news = worth * (1.001 - likeness[order].max(axis=0))
+        news[order] = -1
+        order.append(int(news.argmax()))
+    return [found[i] for i in order[:named]], [found[i] for i in order[named:]]
+
+
+def _likeness(held: Floats, weight: Floats) -> Floats:
+    """For each two conditions: near 1 if the same leaves meet them, and soon near 0 if not."""
+    gaps = held - np.average(held, axis=1, weights=weight)[:, None]
+    products = (gaps * weight) @ gaps.T
+    spread = np.sqrt(products.diagonal())
+    return np.minimum(ratio(products, np.outer(spread, spread)) ** 4, 1)
+
+
+def _gains(held: Floats, fitting: Floats, own: np.ndarray) -> Floats:
+    """FOIL's gain (Quinlan) for each condition, for one of the segment's rows."""
+    right, every = held @ (fitting * own), held @ fitting
+    lift = ratio(ratio(right, every), ratio(fitting[own].sum(), fitting.sum()))
+    return ratio(right, fitting[own].sum()) * np.log(np.maximum(lift, 1))
+
+
+def names(
+    segments: Segments, found: Sequence[list[Finding]], chosen: Sequence[list[Finding]]
+) -> list[str]:
+    """The user's name for each segment, or else one that no other segment has."""
+    taken, result = {name for name in segments.names if name}, list(segments.names)
+    for segment in np.argsort(segments.numbers):
+        if result[segment] is None:
+            name = _name(chosen[segment], null_columns(found[segment]))
+            if not name:
+                name = "all rows" if len(segments) == 1 else "close to the average"
+            if name in taken:
+                name = f"{name} #{segments.numbers[segment]}"
+            result[segment] = name
+            taken.add(name)
+    return [name or "" for name in result]
+
+
+def _name(chosen: Sequence[Finding], nulls: Sequence[str]) -> str:
+    rest = [f for f in chosen if f.trait.column not in nulls]
+    parts = [f"{joined([short(name) for name in nulls])} missing"] if nulls else []
+    parts += [f.phrase for f in rest if f.share >= 0.5]
+    if leanings := [f.phrase for f in rest if f.share < 0.5]:
+        parts.append(f"more often {'; '.join(leanings)}")
+    return "; ".join(parts)

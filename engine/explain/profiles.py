@@ -1,0 +1,183 @@
+"""How each column is distributed within each segment.
+
+Categories are counted. Of a number only the moments and the column's range are known, so its
+shape is taken to be the beta distribution that fits them. Unlike a Gaussian, that can pile up at
+one end, as amounts that are mostly zero do.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import betainc, betaincinv, entr, rel_entr
+
+from tallytree.arrays import Floats, Ints, ratio
+from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
+from tallytree.encoding.columns import Column
+from tallytree.encoding.scale import Scale
+from tallytree.explain.wording import RARE, amount, label
+from tallytree.leaves import Layout, Tallies
+
+BINS = 40
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One column. The lines of `counts` are the segments, and last the rows in none."""
+
+    column: Column
+    j: int
+    """Its place among the layout's columns of the same role."""
+
+    clustered: bool
+    counts: Floats
+
+    @cached_property
+    def shares(self) -> Floats:
+        return ratio(self.counts, self.counts.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def overall(self) -> Floats:
+        return ratio(self.counts.sum(axis=0), self.counts.sum())
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """Each line's share of all rows."""
+        return ratio(self.counts.sum(axis=1), self.counts.sum())
+
+    @property
+    def importance(self) -> float:
+        """The share of the uncertainty about a row's segment that this column alone removes."""
+        information = self.sizes @ rel_entr(self.shares, self.overall).sum(axis=1)
+        return float(np.clip(ratio(information, entr(self.sizes).sum()), 0, 1))
+
+
+@dataclass(frozen=True)
+class Categories(Profile):
+    """`counts` has a place for each of the column's slots."""
+
+    values: list[Any]
+    """Of the slots after the first, which pools the rare values."""
+
+    slots: slice
+
+    def label(self, slot: int) -> str:
+        return label(self.values[slot - 1]) if slot else RARE
+
+    def held(self, tallies: Tallies, places: Ints) -> Floats:
+        """For each group of rows, the share that lies in some places of `counts`."""
+        return ratio(tallies.counts[:, self.slots.start + places].sum(axis=1), tallies.weight)
+
+
+@dataclass(frozen=True)
+class Quantities(Profile):
+    """`counts` has a place for missing values, and then one for each of BINS bins."""
+
+    moments: Floats  # (segments + 1, FIELDS); the last line is for all rows
+    scale: Scale
+    ends: Floats  # the least and the greatest value, scaled
+    edges: Floats  # between the bins, scaled
+
+    @property
+    def means(self) -> Floats:
+        return self.moments[:, MEAN]
+
+    @cached_property
+    def deviations(self) -> Floats:
+        return np.sqrt(ratio(self.moments[:, SQUARES], self.moments[:, SEEN]))
+
+    @cached_property
+    def shifts(self) -> Floats:
+        """How far each mean lies from that of all rows, in their scaled standard deviations."""
+        everyone = self.moments[-1]
+        deviation = np.sqrt(ratio(everyone[SCALED_SQUARES], everyone[SEEN]))
+        return ratio(self.moments[:, SCALED_MEAN] - everyone[SCALED_MEAN], deviation)
+
+    @cached_property
+    def usual(self) -> Floats:
+        """Estimates of the 10th and 90th percentiles, of shape (segments + 1, 2)."""
+        shape = _beta(self.moments, self.ends)
+        scaled = self.ends[0] + np.ptp(self.ends) * betaincinv(*shape, [0.1, 0.9])
+        values = self.scale.undo(scaled.reshape(1, -1)).reshape(-1, 2)
+        if self.column.kind in ("integer", "unsigned"):
+            values = values.round()
+        values[np.abs(values) < 1e-3 * self.deviations[:, None]] = 0
+        return np.where(self.deviations[:, None] > 0, values, self.means[:, None])
+
+    def say(self, value: float) -> str:
+        return amount(value, self.column, self.deviations[-1])
+
+    def held(self, tallies: Tallies, places: Ints) -> Floats:
+        """As for categories. The places are the first alone, or a run of the others."""
+        cells = tallies.moments[:, self.j]
+        present = ratio(cells[:, SEEN], tallies.weight)
+        if places[0] == 0:
+            return 1 - present
+        bounds = np.array([-np.inf, *self.edges, np.inf])[[places[0] - 1, places[-1]]]
+        return np.asarray(present * np.diff(_below(cells, self.ends, bounds))[:, 0])
+
+
+def profiles(layout: Layout, groups: Tallies, total: Tallies) -> list[Categories | Quantities]:
+    """Of all the layout's columns, in the source's order. `total` may hold more than `groups`."""
+    unplaced = max(total.weight[0] - groups.weight.sum(), 0.0)
+    unplaced *= unplaced > 1e-9 * total.weight[0]
+    weights, found = layout.plan.column_weights, dict[str, Categories | Quantities]()
+    for j, column in enumerate(layout.texts):
+        slots, clustered = layout.slots(j), weights.get(column.name, 1) > 0
+        counts = groups.counts[:, slots]
+        rest = np.maximum(total.counts[0, slots] - counts.sum(axis=0), 0) * bool(unplaced)
+        values = layout.values[j].to_pylist()
+        found[column.name] = Categories(
+            column, j, clustered, np.vstack([counts, rest]), values, slots
+        )
+    limits = np.nan_to_num(layout.scale.apply(np.stack([layout.low, layout.high], axis=1)))
+    for j, column in enumerate(layout.numbers):
+        own, everyone = groups.moments[:, j], total.moments[0, j]
+        cells = np.vstack([own, _remainder(own, everyone) * bool(unplaced)])
+        # Rows that were measured later can lie outside the range that the summary saw.
+        means = np.append(cells[cells[:, SEEN] > 0, SCALED_MEAN], limits[j])
+        ends = np.array([means.min(), means.max()])
+        reach = 3.5 * np.sqrt(ratio(everyone[SCALED_SQUARES], everyone[SEEN]))
+        first, last = np.clip(everyone[SCALED_MEAN] + np.array([-reach, reach]), *ends)
+        edges = np.linspace(first, last, BINS + 1)[1:-1]
+        bins = np.diff(_below(cells, ends, np.array([-np.inf, *edges, np.inf])))
+        missing = np.append(groups.weight, unplaced) - cells[:, SEEN]
+        found[column.name] = Quantities(
+            column,
+            j,
+            weights.get(column.name, 1) > 0,
+            np.maximum(np.column_stack([missing, bins * cells[:, [SEEN]]]), 0),
+            np.vstack([own, everyone]),
+            layout.scale.take(np.array([j])),
+            ends,
+            edges,
+        )
+    return [found[column.name] for column in layout.plan.columns if column.name in found]
+
+
+def _remainder(parts: Floats, whole: Floats) -> Floats:
+    """The scaled moments of the rows that are in the whole and in none of the parts."""
+    rest, seen = np.zeros_like(whole), parts[:, SEEN]
+    gaps = parts[:, SCALED_MEAN] - whole[SCALED_MEAN]
+    rest[SEEN] = max(whole[SEEN] - seen.sum(), 0)
+    gap = ratio(-seen @ gaps, rest[SEEN])
+    rest[SCALED_MEAN] = whole[SCALED_MEAN] + gap
+    explained = parts[:, SCALED_SQUARES].sum() + seen @ gaps**2 + rest[SEEN] * gap**2
+    rest[SCALED_SQUARES] = max(whole[SCALED_SQUARES] - explained, 0)
+    return rest
+
+
+def _beta(cells: Floats, ends: Floats) -> tuple[Floats, Floats]:
+    """The two parameters for each line of moments, each of shape (lines, 1)."""
+    width = np.ptp(ends)
+    mean = np.clip(ratio(cells[:, [SCALED_MEAN]] - ends[0], width), 1e-9, 1 - 1e-9)
+    variance = ratio(ratio(cells[:, [SCALED_SQUARES]], cells[:, [SEEN]]), width**2)
+    size = np.clip(mean * (1 - mean) / np.maximum(variance, 1e-30) - 1, 1e-3, 1e6)
+    return mean * size, (1 - mean) * size
+
+
+def _below(cells: Floats, ends: Floats, bounds: Floats) -> Floats:
+    """The share of each line's values under each bound."""
+    places = np.clip((bounds - ends[0]) / (np.ptp(ends) or 1.0), 0, 1)
+    return np.asarray(betainc(*_beta(cells, ends), places))

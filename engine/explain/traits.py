@@ -1,0 +1,205 @@
+"""What sets a segment apart in one column.
+
+A trait is a condition that the segment's rows meet more often than all rows do. Its strength is
+the divergence between those two shares, over the most that a segment of this size could reach.
+So it is 1 for a condition that picks out exactly the segment, and 0 for a value that is common
+everywhere. Categories and numbers are on the same footing.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import log
+from typing import Any
+
+import numpy as np
+
+from tallytree.arrays import Floats, Ints
+from tallytree.birch.features import SEEN
+from tallytree.explain.profiles import BINS, Categories, Profile, Quantities
+from tallytree.explain.wording import RARE, as_data, joined, percent, short
+
+WEAKEST = 0.02
+"""A trait below this strength is not worth a reader's time."""
+
+_MOST_VALUES = 3
+_WORDY = 0.85
+"""What is left of a condition's appeal after each further value, or a "not"."""
+
+_VAGUE = 0.55
+"""The clarity of a condition on a bare code, a placeholder, or the middle of a range."""
+
+_PLACEHOLDER = re.compile(r"\W*|(not|no answer|none|null|n/?a|unknown|other|missing)\b.*", re.I)
+
+
+@dataclass(frozen=True)
+class Trait:
+    column: str
+    kind: str
+    """ "is" one of `values`; "is not" the one of `values`; "missing"; or "mean" for a number."""
+
+    values: list[Any]
+    inside: float
+    """The share of the segment's rows that meet the condition, or their mean."""
+
+    overall: float
+    """The same for all rows."""
+
+    usual: list[float] | None
+    """For a mean: about where the middle 80% of the segment's values lie."""
+
+    strength: float
+    text: str
+    """The condition in words."""
+
+    figures: str
+    """`inside` and `overall` in words."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A trait, and where in its column's profile the condition holds."""
+
+    trait: Trait
+    profile: Categories | Quantities
+    places: Ints
+    share: float
+    """Of the segment's rows in those places."""
+
+    phrase: str
+    """The condition as part of a name."""
+
+    clarity: float = 1.0
+    """Up to 1: how much the condition says to someone who does not know the table."""
+
+    @property
+    def appeal(self) -> float:
+        """Of conditions that do about as well, readers prefer the clear, short and mostly true."""
+        return float(self.clarity * self.share**0.5 * 0.996 ** len(self.phrase))
+
+
+def best_finding(profile: Categories | Quantities, segment: int) -> Finding | None:
+    """The column's most telling condition, if the segment has rows."""
+    if not profile.counts[segment].any():
+        return None
+    if isinstance(profile, Categories):
+        _, places, negated = max(
+            (
+                (_strength(profile, segment, places) * appeal, places, negated)
+                for places, appeal, negated in _value_sets(profile, segment)
+            ),
+            key=lambda option: option[0],
+        )
+        return _of_values(profile, segment, places, negated)
+    runs = _runs(profile.shares[segment, 1:]) if profile.moments[segment, SEEN] > 0 else ()
+    places = max([*runs, np.array([0])], key=lambda run: _strength(profile, segment, run))
+    return _of_mean(profile, segment, places) if places[0] else _of_nulls(profile, segment)
+
+
+def outcome(profile: Categories | Quantities, segment: int) -> Trait | None:
+    """For a column that is only profiled: the figure to compare across segments.
+
+    That is the mean, or the share of the rarer of two values, such as the rate of churn.
+    """
+    if (found := best_finding(profile, segment)) is None:
+        return None
+    if isinstance(profile, Quantities):
+        if profile.moments[segment, SEEN] > 0 and found.trait.kind == "missing":
+            return _of_mean(profile, segment, np.arange(BINS) + 1).trait
+        return found.trait
+    slots = [i for i, value in enumerate(profile.values, 1) if value is not None]
+    if len(slots) != 2:
+        return found.trait
+    rarer = min(reversed(slots), key=lambda slot: profile.overall[slot])
+    return _of_values(profile, segment, np.array([rarer]), False).trait
+
+
+def _strength(profile: Profile, segment: int, places: Ints) -> float:
+    inside, overall = profile.shares[segment, places].sum(), profile.overall[places].sum()
+    size = profile.sizes[segment]
+    if inside <= overall + 1e-12 or size >= 1:
+        return 0.0
+    divergence = inside * log(inside / overall)
+    if inside < 1:
+        divergence += (1 - inside) * log((1 - inside) / (1 - overall))
+    return float(np.clip(divergence / -log(size), 0, 1))
+
+
+def _value_sets(profile: Categories, segment: int) -> Iterator[tuple[Ints, float, bool]]:
+    """Conditions to try: their slots, their appeal, and whether they read as a "not"."""
+    inside, overall = profile.shares[segment], profile.overall
+    gain = inside * np.log((inside + 1e-300) / (overall + 1e-300))
+    order = np.lexsort((-inside, -gain))
+    for size in range(1, min(_MOST_VALUES, max(np.count_nonzero(gain > 0), 1)) + 1):
+        yield order[:size], _WORDY ** (size - 1), False
+    if lacking := int((overall - inside).argmax()):
+        yield np.delete(np.arange(len(inside)), lacking), _WORDY**2, True
+
+
+def _runs(bins: Floats) -> Iterator[Ints]:
+    """Runs of places that hold most of a segment's numbers: open at one end, or at neither."""
+    running = np.cumsum(bins) / bins.sum()
+    least, low, high, most = np.searchsorted(running, [0.03, 0.25, 0.75, 0.97]) + 1
+    for first, last in ((1, high), (1, most), (low, BINS), (least, BINS), (least, most)):
+        yield np.arange(first, last + 1)
+
+
+def _of_values(profile: Categories, segment: int, places: Ints, negated: bool) -> Finding:
+    slots = np.delete(np.arange(len(profile.overall)), places) if negated else places
+    values = [as_data(profile.values[slot - 1]) if slot else RARE for slot in slots]
+    name = short(profile.column.name)
+    words = joined([short(profile.label(slot)) for slot in slots], "or")
+    if values != [None]:
+        kind, text = ("is not", f"{name} ≠ {words}") if negated else ("is", f"{name} = {words}")
+    else:
+        kind, text = ("is not", f"{name} present") if negated else ("missing", f"{name} missing")
+    codes = len(profile.values) > 2 and all(re.fullmatch(r"\w?[\d.-]+", str(v)) for v in values)
+    vague = codes or any(isinstance(v, str) and _PLACEHOLDER.fullmatch(v) for v in values)
+    clarity = (_VAGUE if vague else 1.0) * (_WORDY if negated else 1.0)
+    return replace(_of_share(profile, segment, places, kind, values, text), clarity=clarity)
+
+
+def _of_nulls(profile: Quantities, segment: int) -> Finding:
+    text = f"{short(profile.column.name)} missing"
+    return _of_share(profile, segment, np.array([0]), "missing", [None], text)
+
+
+def _of_share(
+    profile: Categories | Quantities,
+    segment: int,
+    places: Ints,
+    kind: str,
+    values: list[Any],
+    text: str,
+) -> Finding:
+    inside, overall = (
+        min(float(shares[places].sum()), 1.0)
+        for shares in (profile.shares[segment], profile.overall)
+    )
+    figures = f"{percent(inside)} here, {percent(overall)} overall"
+    strength = _strength(profile, segment, places)
+    trait = Trait(profile.column.name, kind, values, inside, overall, None, strength, text, figures)
+    return Finding(trait, profile, places, inside, text)
+
+
+def _of_mean(profile: Quantities, segment: int, places: Ints) -> Finding:
+    name, shift = short(profile.column.name), profile.shifts[segment]
+    inside, overall = profile.means[[segment, -1]].tolist()
+    usual = profile.usual[segment].tolist()
+    mean, low, high = (profile.say(value) for value in (inside, *usual))
+    figures = f"mean {mean} here, {profile.say(overall)} overall"
+    dated = profile.column.kind in ("date", "timestamp")
+    words = ("early", "middle", "late") if dated else ("low", "middling", "high")
+    bounded = places[0] > 1 and places[-1] < BINS
+    level = 1 if abs(shift) < (0.4 if bounded else 0.1) else 2 * int(shift > 0)
+    if not profile.deviations[segment]:
+        text = phrase = f"{name} = {mean}"
+    elif low == high:
+        text = phrase = f"{name} mostly {low}"
+    else:
+        text, phrase = f"{words[level]} {name}", f"{words[level]} {name} (~{mean})"
+        figures += f"; mostly {low} to {high}"
+    strength = _strength(profile, segment, places)
+    trait = Trait(profile.column.name, "mean", [], inside, overall, usual, strength, text, figures)
+    share = float(profile.shares[segment, places].sum())
+    return Finding(trait, profile, places, share, phrase, _VAGUE if level == 1 else 1.0)

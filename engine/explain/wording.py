@@ -1,0 +1,75 @@
+"""Values, amounts and shares as a reader would write them."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from math import floor, isfinite, log10
+from typing import Any
+
+from tallytree.encoding.columns import Column
+from tallytree.explain.terminal import plain
+
+RARE = "(rare values)"
+"""Stands for the values that have no count of their own."""
+
+
+def short(text: str, most: int = 40) -> str:
+    """Printable, and cut in the middle: long values often differ only at one end."""
+    text, head = plain(text), 2 * most // 3
+    return text if len(text) <= most else f"{text[:head]}…{text[head + 1 - most :]}"
+
+
+def as_data(value: Any) -> Any:
+    """A category as JSON can hold it."""
+    if isinstance(value, bytes):
+        return f"0x{value.hex()}"
+    exact = isinstance(value, str | int | None) or (isinstance(value, float) and isfinite(value))
+    return value if exact else str(value)
+
+
+def label(value: Any) -> str:
+    """A category in full. Text that would be invisible, or pass for null, is quoted."""
+    if value is None:
+        return "missing"
+    if isinstance(value, str):
+        bare = value and value == value.strip() and value not in ("missing", RARE)
+        return plain(value if bare else f'"{value}"')
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(as_data(value)).removesuffix(".0")
+
+
+def amount(value: float, column: Column, spread: float = 0.0) -> str:
+    """Three digits, or as many as tell values apart that lie `spread` from each other."""
+    if column.kind in ("date", "timestamp") and -719_000 < value < 2_900_000:
+        moment = datetime(1970, 1, 1) + timedelta(days=value)
+        return moment.isoformat(" ", "minutes") if 0 < spread < 3 else moment.date().isoformat()
+    size = min(abs(value), 10 * spread or abs(value))
+    if not size:
+        return "0"
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value:.3g}"
+    text = f"{value:,.{min(max(2 - floor(log10(size)), 0), 12)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% unless it is so."""
+    if share < 1e-12 or share > 1 - 1e-12:
+        return f"{abs(share):.0%}"
+    if share < 0.0095:
+        return f"{share:.{-floor(log10(share)) - 2}%}"
+    return ">99%" if share >= 0.995 else f"{share:.0%}"
+
+
+def count(rows: float) -> str:
+    return f"{rows:,.0f}" if rows >= 100 or rows % 1 == 0 else f"{rows:.3g}"
+
+
+def several(number: float, noun: str) -> str:
+    return f"{count(number)} {noun}{'' if number == 1 else 's'}"
+
+
+def joined(words: Sequence[str], last: str = "and", most: int = 3) -> str:
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
