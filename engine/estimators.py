@@ -1,0 +1,266 @@
+"""scikit-learn estimators over `summarize` and `cluster`. See docs/scikit-learn.md."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import nan_euclidean_distances
+from sklearn.utils.validation import (
+    check_array,
+    check_is_fitted,
+    check_random_state,
+    validate_data,
+)
+
+from tallytree.api import summarize
+from tallytree.arrays import Floats, Labels
+from tallytree.cluster.problem import Options, Problem
+from tallytree.connectors import Request, open_source
+from tallytree.encoding.columns import kind_of
+from tallytree.errors import TallytreeError, no_such, one_of, whole_number
+from tallytree.reduced import free_name
+from tallytree.settings import MEMORY
+
+
+class InvalidInput(TallytreeError, ValueError):
+    """scikit-learn's tools expect bad input to raise a ValueError."""
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except TallytreeError as error:
+        raise InvalidInput(*error.args) from None
+
+
+def _arrow(values: np.ndarray) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError):
+        # Values of mixed types, such as 1 and "one", are categories all the same.
+        missing = np.equal(values, np.array(None)) | (values != values)
+        return pa.array(values.astype(str), mask=missing)
+
+
+def _matrix(table: pa.Table, names: Sequence[str]) -> np.ndarray:
+    return np.column_stack([table[name].to_numpy() for name in names])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    n_init: int = Options.starts
+    random_state: Any = None
+    n_jobs: int | None = None
+    memory: str | int = MEMORY
+    max_leaves: int | None = None
+
+    def _is_categorical(self, name: str, kind: str) -> bool:
+        raise NotImplementedError
+
+    def _choice(self) -> tuple[Any, Any]:
+        """k and the method."""
+        raise NotImplementedError
+
+    def _tree_options(self) -> dict[str, Any]:
+        return {}
+
+    def _publish(self, table: pa.Table | None) -> None:
+        """Set the fitted attributes, given the rows of the last call."""
+        if table is not None:
+            self.labels_ = self.model_.predict(table, threads=self._threads)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = not isinstance(self, Birch)
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @property
+    def _threads(self) -> int | None:
+        return None if self.n_jobs == -1 else self.n_jobs
+
+    @property
+    def _names(self) -> list[str]:
+        unnamed = (f"x{j}" for j in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", unnamed))
+
+    def _table(self, X: Any, reset: bool = False) -> pa.Table:
+        if not reset:
+            check_is_fitted(self)
+        if hasattr(X, "__arrow_c_stream__") and len(getattr(X, "shape", ())) == 2:
+            with open_source(X) as source:
+                columns = source.sample(Request(tuple(source.schema.names)), len(X)).columns
+        else:
+            dtype = None if self.__sklearn_tags__().input_tags.string else "numeric"
+            X = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
+            columns = [_arrow(column) for column in X.T]
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return pa.table(columns, names=self._names)
+
+    @_as_value_errors()
+    def _learn(self, X: Any, sample_weight: Any, afresh: bool) -> Self:
+        table = self._table(X, reset=afresh)
+        weights = np.ones(len(table)) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != (len(table),) or not (weights.any() or not len(table)):
+            raise TallytreeError(
+                f"sample_weight must hold one weight for each of {len(table):,} rows, not all zero."
+            )
+        weight = free_name("sample_weight", self._names)
+        table = table.append_column(weight, pa.array(weights))
+        if afresh:
+            kinds = {name: kind_of(table[name].type) for name in self._names}
+            texts = [name for name, kind in kinds.items() if self._is_categorical(name, kind)]
+            self.summary_ = summarize(
+                table,
+                categorical=texts,
+                numeric=[name for name in kinds if name not in texts],
+                weight=weight,
+                memory=self.memory,
+                max_leaves=self.max_leaves,
+                threads=self._threads,
+                **self._tree_options(),
+            )
+        else:
+            self.summary_.update(table, threads=self._threads)
+        return self._cluster(table)
+
+    @_as_value_errors()
+    def _cluster(self, table: pa.Table | None) -> Self:
+        k, method = self._choice()
+        distinct = Problem(self.summary_._all_leaves()).distinct
+        if k is not None and whole_number("The number of clusters", k, 1, 2**31) > distinct:
+            # A first batch is often too small, and later ones will make up for it.
+            message = f"Found {distinct} distinct rows or leaves, fewer than {k} clusters."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            k = distinct
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self.model_ = self.summary_.cluster(
+            k, method, seed=seed, starts=self.n_init, threads=self._threads
+        )
+        self._publish(table)
+        return self
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Summarize and cluster X, of shape (rows, columns), forgetting any earlier rows."""
+        return self._learn(X, sample_weight, afresh=True)
+
+    def partial_fit(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows to the summary and cluster it again; without X, only cluster it again."""
+        if X is not None:
+            return self._learn(X, sample_weight, afresh=not hasattr(self, "summary_"))
+        check_is_fitted(self)
+        return self._cluster(None)
+
+    @_as_value_errors()
+    def predict(self, X: Any) -> Labels:
+        """A label for each row; -1 for a row with no number and no category seen before."""
+        table = self._table(X)
+        return self.model_.predict(table, threads=self._threads)
+
+
+@dataclass(eq=False, repr=False)
+class KModes(_Estimator):
+    """K-Modes, with the parameters of the kmodes package. Every column is categorical."""
+
+    n_clusters: int | None = 8
+    max_iter: int = 100
+    init: str = "Cao"
+    verbose: int = 0
+
+    def _is_categorical(self, name: str, kind: str) -> bool:
+        return True
+
+    def _choice(self) -> tuple[Any, Any]:
+        one_of("init", self.init, ("Cao", "cao", "Huang", "huang", "random"))
+        return self.n_clusters, "kmodes"
+
+    def _publish(self, table: pa.Table | None) -> None:
+        super()._publish(table)
+        self.cluster_centroids_ = _matrix(self.model_.centers, self._names)
+        if table is not None:
+            mean = self.model_.evaluate(table, threads=self._threads)["cost"]
+            self.cost_ = round(mean * table.columns[-1].to_numpy().sum(), 6)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Birch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
+    """A CF-tree and weighted k-means, with the parameters of scikit-learn's Birch."""
+
+    n_clusters: Any = 3
+    threshold: float | None = None
+    branching_factor: int | None = None
+    compute_labels: bool = True
+    scale: str = "none"
+
+    def _is_categorical(self, name: str, kind: str) -> bool:
+        return False
+
+    def _tree_options(self) -> dict[str, Any]:
+        width = self.branching_factor
+        return {"scale": self.scale, "branching": width, "leaf_size": width}
+
+    def _choice(self) -> tuple[Any, Any]:
+        given = self.n_clusters
+        return (None, given) if hasattr(given, "fit_predict") else (given, "kmeans")
+
+    def _publish(self, table: pa.Table | None) -> None:
+        super()._publish(table if self.compute_labels else None)
+        self.cluster_centers_ = _matrix(self.model_.centers, self._names)
+        self.subcluster_centers_ = _matrix(self.summary_.leaves(), self._names)
+        self.subcluster_labels_ = self.model_.leaf_labels
+        self._n_features_out = len(self.subcluster_centers_)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
+
+    @_as_value_errors()
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to each subcluster's centre, over the columns that both have."""
+        rows = _matrix(self._table(X), self._names).astype(float)
+        return nan_euclidean_distances(rows, self.subcluster_centers_)
+
+
+@dataclass(eq=False, repr=False)
+class Mixture(_Estimator):
+    """Latent classes. Numbers are Gaussian unless `categorical` gives their name or position."""
+
+    n_components: int | None = None
+    categorical: Sequence[str | int] | None = None
+
+    def _is_categorical(self, name: str, kind: str) -> bool:
+        known: dict[str | int, str] = dict(enumerate(self._names)) | {n: n for n in self._names}
+        chosen = [] if self.categorical is None else list(self.categorical)
+        for column in {*chosen} - known.keys():
+            raise no_such("column", column, "X", self._names)
+        return kind in ("text", "boolean", "binary") or name in map(known.get, chosen)
+
+    def _choice(self) -> tuple[Any, Any]:
+        return self.n_components, "mixture"
+
+    @_as_value_errors()
+    def predict_proba(self, X: Any) -> Floats:
+        """Membership probabilities, of shape (rows, components)."""
+        table = self._table(X)
+        return self.model_.predict_proba(table, threads=self._threads)
+
+    @_as_value_errors()
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        table = self._table(X)
+        return float(self.model_.evaluate(table, threads=self._threads)["log_likelihood"])
