@@ -1,6 +1,7 @@
 """From leaves and the user's options to segments."""
 
 import inspect
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from numbers import Real
@@ -13,12 +14,14 @@ from tallytree.cluster import external
 from tallytree.cluster.choose_k import MAX_K, choose_k
 from tallytree.cluster.methods import EXTERNAL, METHODS, Method
 from tallytree.cluster.problem import Fit, Options, Problem
-from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
+from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Plan
 from tallytree.encoding.roles import checked_weights
 from tallytree.errors import TallytreeError, listing, one_of, whole_number
 from tallytree.leaves import Leaves
 from tallytree.parallel import Team
 from tallytree.segments import Segments, by_size, clustered_on
+
+log = logging.getLogger("tallytree")
 
 MOST_CELLS = 1 << 26
 """Of leaves times k: the search holds several matrices of that many scores."""
@@ -41,9 +44,11 @@ def fit_segments(
     plan = leaves.layout.plan
     usable = [column.name for column in plan.columns if column.role != LEFT_OUT]
     weights = {**plan.column_weights, **checked_weights(column_weights, usable, "the summary")}
+    name = EXTERNAL if hasattr(method, "fit_predict") else one_of("method", method, METHODS)
+    if name != EXTERNAL and METHODS[name].skips_numbers and plan.having(CATEGORICAL):
+        weights |= _only_profiled(plan.having(NUMERIC), weights, name)
     plan = replace(plan, column_weights=weights)
     leaves = replace(leaves, layout=replace(leaves.layout, plan=plan))
-    name = EXTERNAL if hasattr(method, "fit_predict") else one_of("method", method, METHODS)
     _check_columns(clustered_on(plan), name)
     problem = Problem(leaves.under(clustered_on(plan)), bool(ignore_nulls))
     seed, starts = (
@@ -108,6 +113,12 @@ def _fit(
     _check_k(whole_number("k", k, 1, 2**31), problem, options)
     fit = method.fit(problem, int(k), options, **own)
     return replace(fit, details=fit.details | details)
+
+
+def _only_profiled(numbers: list[Column], weights: dict[str, float], name: str) -> dict[str, float]:
+    if skipped := [column.name for column in numbers if weights.get(column.name, 1)]:
+        log.warning("Method %r leaves out numeric columns: %s.", name, listing(skipped))
+    return dict.fromkeys(skipped, 0.0)
 
 
 def _check_columns(plan: Plan, name: str) -> None:

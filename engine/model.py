@@ -117,6 +117,7 @@ class Model:
             "n_leaves": len(segments.leaves),
             "columns": self.columns,
             "sizes": self.sizes,
+            **segments.details.get("facts", {}),
         }
 
     def _needs(self, what: str, *methods: str) -> None:

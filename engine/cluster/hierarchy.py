@@ -47,8 +47,8 @@ def path_of(details: dict[str, Any]) -> Path:
     return Path(len(details["pairs"]) + 1, details["pairs"], details["losses"])
 
 
-def check(details: dict[str, Any], leaves: Leaves, components: int) -> None:
-    pairs, group = details["pairs"], details["fine_group"]
+def check(details: dict[str, Any], leaves: Leaves, owner: Ints) -> None:
+    pairs, group, components = details["pairs"], details["fine_group"], len(owner)
     shapes = pairs.shape, details["losses"].shape, group.shape
     require(shapes == ((components - 1, 2), (components - 1,), (len(leaves),)), "the merges fit")
     for ids in (pairs, group):

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tallytree.arrays import Ints
 from tallytree.cluster import hierarchy, mixture, prototypes
+from tallytree.cluster.click import method as click
 from tallytree.cluster.family import Family
 from tallytree.cluster.problem import Fit, Problem
 from tallytree.leaves import Leaves
@@ -22,9 +24,12 @@ class Method:
     numbers: bool = True
     """Which kinds of column it takes."""
 
+    skips_numbers: bool = False
+    """Whether it only profiles numeric columns, as if their column weights were 0."""
+
     takes_k: bool = True
-    check: Callable[[dict[str, Any], Leaves, int], None] | None = None
-    """Raises if the details in a file do not fit the leaves and the number of components."""
+    check: Callable[[dict[str, Any], Leaves, Ints], None] | None = None
+    """Raises if the details in a file do not fit the leaves and the components' owners."""
 
 
 METHODS = {
@@ -33,6 +38,7 @@ METHODS = {
     "kmeans": Method(prototypes.fit, prototypes.Prototypes, texts=False),
     "kprototypes": Method(prototypes.fit, prototypes.Prototypes),
     "hierarchical": Method(hierarchy.fit, hierarchy.family, check=hierarchy.check),
+    "click": Method(click.fit, None, skips_numbers=True, takes_k=False, check=click.check),
 }
 
 EXTERNAL = "scikit-learn"

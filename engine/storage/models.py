@@ -105,7 +105,7 @@ def segments_from(document: Record) -> Segments:
     )
     _check_scorer(segments)
     if method in METHODS and (check := METHODS[method].check):
-        check(segments.details, segments.active, len(owner))
+        check(segments.details, segments.active, owner)
     return segments
 
 
