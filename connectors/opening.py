@@ -1,5 +1,6 @@
 """Chooses the connector for whatever the user passed."""
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from tallytree.connectors.frames import open_pandas, open_polars
 from tallytree.connectors.parquet import ParquetPart
 from tallytree.connectors.source import Source
 from tallytree.errors import TallytreeError
+
+log = logging.getLogger("tallytree")
 
 
 def open_source(
@@ -56,7 +59,10 @@ def open_source(
     if kind == "CSV":
         from tallytree.connectors.csv_files import CsvSource
 
-        return CsvSource(files, label, encoding, delimiter, header)
+        opened = CsvSource(files, label, encoding, delimiter, header)
+        for note in opened.notes:
+            log.warning("%s", note)
+        return opened
     if kind == "Parquet":
         return FileSource(map(ParquetPart, files), label, {})
     return _open_object(source)

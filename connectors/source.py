@@ -96,8 +96,14 @@ class Source(ABC):
     def close(self) -> None:  # noqa: B027 - most sources hold nothing open
         """Release what the source opened, and nothing that the user passed in."""
 
+    _users = 0
+
     def __enter__(self) -> Self:
+        """Blocks may nest, so that several steps share one opening. The outermost closes."""
+        self._users += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._users -= 1
+        if not self._users:
+            self.close()
