@@ -19,8 +19,8 @@ StrPath = str | os.PathLike[str]
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield an empty temporary file, which takes the place of `path` if the block succeeds."""
     target = _target(path)
-    temporary = _beside(target, f"{secrets.token_hex(4)}.tmp")
-    with _writing(path):
+    temporary = temporary_for(target)
+    with writing(path):
         _refuse_special(path, target)
         try:
             # The content of a private file must not be readable while it is written either.
@@ -41,7 +41,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
 def check_output(path: StrPath, *, overwrite: bool, inputs: Iterable[StrPath] = ()) -> None:
     """Refuse now, before a long scan, an output that could not or must not be written."""
     target, name = _target(path), repr(os.fspath(path))
-    with _writing(path):
+    with writing(path):
         _refuse_special(path, target)
         if target.exists():
             if any(Path(other).exists() and target.samefile(other) for other in inputs):
@@ -63,7 +63,7 @@ def locked(path: StrPath) -> Iterator[None]:
     target = _target(path)
     lock_file = _beside(target, "lock")
     lock = filelock.FileLock(lock_file, blocking=False)
-    with _writing(path):
+    with writing(path):
         target.parent.stat()  # filelock would create a mistyped folder.
         try:
             lock.acquire()
@@ -81,6 +81,11 @@ def locked(path: StrPath) -> Iterator[None]:
         lock.release()
 
 
+def temporary_for(target: Path) -> Path:
+    """A free name for a file or folder. If its writer is killed, the next one removes it."""
+    return _beside(target, f"{secrets.token_hex(4)}.tmp")
+
+
 def _target(path: StrPath) -> Path:
     return Path(os.path.realpath(Path(path).expanduser()))
 
@@ -92,10 +97,15 @@ def _beside(target: Path, ending: str) -> Path:
 
 
 def _clear_temporaries(target: Path) -> None:
-    pattern = re.compile(re.escape(_beside(target, "").name) + r"[0-9a-f]{8}\.tmp")
+    # DuckDB keeps a log beside the file that it writes.
+    pattern = re.compile(re.escape(_beside(target, "").name) + r"[0-9a-f]{8}\.tmp(\.wal)?")
     with suppress(OSError):
         for entry in target.parent.iterdir():
-            if pattern.fullmatch(entry.name):
+            if not pattern.fullmatch(entry.name):
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
                 entry.unlink()
 
 
@@ -115,7 +125,8 @@ def _sync(path: Path, flags: int) -> None:
 
 
 @contextmanager
-def _writing(path: StrPath) -> Iterator[None]:
+def writing(path: StrPath) -> Iterator[None]:
+    """Report the system's errors as a failure to write `path`."""
     name = repr(os.fspath(path))
     try:
         yield

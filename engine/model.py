@@ -20,7 +20,7 @@ from tallytree.connectors import open_source
 from tallytree.encoding.columns import LEFT_OUT
 from tallytree.encoding.roles import Names, names_in
 from tallytree.errors import TallytreeError, listing, whole_number
-from tallytree.label.assign import Assigned, Output, write_here, write_remotely
+from tallytree.label.assign import Assigned, Output, write_here, write_remotely, writes_into
 from tallytree.label.evaluate import evaluate
 from tallytree.label.labeller import Labeller
 from tallytree.label.refine import Passes, refined
@@ -194,11 +194,7 @@ class Model:
 
         With an executor, `output` becomes a folder of Parquet files.
         """
-        paths = all(
-            isinstance(place, str | os.PathLike) and Path(place).exists()
-            for place in (source, output)
-        )
-        writable = output_table is not None and paths and Path(source).samefile(output)
+        writable = writes_into(source, output, output_table)
         with scanning(source, writable=writable, **options) as scanner:
             opened, segments, progress = scanner.source, self._segments, scanner.progress
             kept = list(dict.fromkeys(names_in(keep, opened.schema.names, opened.label)))

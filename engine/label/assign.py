@@ -1,5 +1,6 @@
 """Writing a label for every row, to Parquet or DuckDB, here or on an executor's workers."""
 
+import os
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -61,6 +62,14 @@ class Output:
         )
 
 
+def writes_into(source: Any, target: Any, table: str | None) -> bool:
+    """Whether the labels go into the source's own DuckDB file, which must then open for writing."""
+    places = [*(source if isinstance(source, list | tuple) else [source]), target]
+    if table is None or not all(isinstance(place, str | os.PathLike) for place in places):
+        return False
+    return len({os.path.realpath(Path(place).expanduser()) for place in places}) == 1
+
+
 def write_here(
     segments: Segments,
     source: Source,
@@ -107,10 +116,11 @@ def write_remotely(
     with replacing_folder(folder, overwrite, source.paths) as temporary:
         jobs = (
             (packed, pieces, request, output, schema, temporary / part_name(number))
-            for number, pieces in enumerate(ranges(all_pieces(source), source))
+            # A source without rows gives one empty file, which still has the columns.
+            for number, pieces in enumerate([*ranges(all_pieces(source), source)] or [[]])
         )
         with closing(in_order(executor, _write_range, jobs)) as results:
-            for _, counts in results:
+            for _, counts in filter(None, results):
                 totals += counts
                 if progress:
                     progress(int(totals[0]), source.rows)

@@ -66,7 +66,7 @@ class Checkpoints:
                     )
             elif stopping:
                 log.warning(
-                    "This source's rows may not come in the same order again: no checkpoint."
+                    "Saved no checkpoint: that needs rows read, in an order that can be repeated."
                 )
             self._due = time.monotonic() + self._every
         if stopping:

@@ -6,11 +6,13 @@ the same for any number of workers, and a task that is run again counts no row t
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
+from contextlib import closing
 from itertools import islice
 from typing import Any, TypeVar
 
 from tallytree.connectors import Piece, Request, Source
+from tallytree.connectors.failures import explained
 from tallytree.encoding.columns import Plan
 from tallytree.errors import TallytreeError
 from tallytree.parallel import Team
@@ -28,6 +30,9 @@ _RANGE_ROWS = 100_000, 50_000_000
 
 _IN_FLIGHT = 256
 """Ranges handed out at once, which bounds the finished summaries that wait to be merged."""
+
+_PATIENCE = 0.5
+"""Seconds after which a waiting caller gets a turn, in which it can save itself and stop."""
 
 
 def ranges(pieces: Iterable[Piece], source: Source) -> Iterator[list[Piece]]:
@@ -51,18 +56,24 @@ def ranges(pieces: Iterable[Piece], source: Source) -> Iterator[list[Piece]]:
 
 def in_order(
     executor: Executor, task: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]
-) -> Generator[tuple[tuple[Any, ...], Result], None, None]:
-    """Each job's arguments and its result."""
+) -> Generator[tuple[tuple[Any, ...], Result] | None, None, None]:
+    """Each job's arguments and its result, and None now and then while the next is not ready."""
     waiting = iter(jobs)
     running: deque[tuple[tuple[Any, ...], Future[Result]]] = deque()
+    cure = "Check that the workers run, have this version of tallytree and have enough memory."
     try:
-        while True:
-            more = islice(waiting, _IN_FLIGHT - len(running))
-            running.extend((job, executor.submit(task, *job)) for job in more)
-            if not running:
-                return
-            job, future = running.popleft()
-            yield job, future.result()
+        # Each kind of executor has errors of its own for lost workers.
+        with explained("A worker failed", cure, (Exception,)):
+            while True:
+                more = islice(waiting, _IN_FLIGHT - len(running))
+                running.extend((job, executor.submit(task, *job)) for job in more)
+                if not running:
+                    return
+                job, future = running[0]
+                if future.cancelled() or wait([future], _PATIENCE).done:
+                    yield job, running.popleft()[1].result()
+                else:
+                    yield None
     finally:
         for _, future in running:
             future.cancel()
@@ -71,15 +82,18 @@ def in_order(
 def tally_remotely(
     feed: Feed, pieces: Iterable[Piece], count: Count, executor: Executor, source: Source
 ) -> Generator[None, None, None]:
-    """Like `Feed.steps`, yielding after each range."""
+    """Like `Feed.steps`, yielding after each range and while it waits for one."""
     feed.flush()
     settings = feed.tally.budget.settings
     jobs = ((taken, feed.plan, feed.request, settings) for taken in ranges(pieces, source))
-    for (taken, *_), (packed, rows) in in_order(executor, _tally_range, jobs):
-        for piece, piece_rows in zip(taken, rows, strict=True):
-            count(piece, piece_rows)
-        feed.tally.absorb(tally_from(envelope.from_bytes(packed), settings, feed.plan))
-        yield
+    with closing(in_order(executor, _tally_range, jobs)) as results:
+        for result in results:
+            if result:
+                (taken, *_), (packed, rows) = result
+                for piece, piece_rows in zip(taken, rows, strict=True):
+                    count(piece, piece_rows)
+                feed.tally.absorb(tally_from(envelope.from_bytes(packed), settings, feed.plan))
+            yield
 
 
 def _tally_range(
