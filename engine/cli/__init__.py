@@ -1,1 +1,5 @@
-"""The command line: arguments in, text out."""
+"""Arguments in, text out.
+
+`--help` must not wait for numba, pyarrow or rich. So the modules that declare commands import
+only click at their top, and reach the rest through `tt` or inside their functions.
+"""

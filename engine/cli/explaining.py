@@ -1,0 +1,106 @@
+"""The commands that put a model into words, a page or SQL."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import tallytree as tt
+from tallytree.atomic import check_output, locked, replacing
+from tallytree.cli import options, places
+from tallytree.cli.models import show_segments
+from tallytree.cli.options import Flags, flag
+
+
+@options.as_json
+@options.command()
+@click.argument("model")
+def describe(model: str, as_json: bool = False) -> None:
+    """Say what sets each segment apart."""
+    from tallytree.cli.printing import show_json
+
+    loaded = places.model_at(model)
+    if as_json:
+        show_json(loaded.describe().to_dict())
+    else:
+        show_segments(loaded)
+
+
+def _numbered(_: click.Context, __: click.Parameter, pairs: Sequence[str]) -> dict[int, str]:
+    names = {}
+    for pair in pairs:
+        number, equals, name = pair.partition("=")
+        if not (number.isdecimal() and equals):
+            raise click.BadParameter(f"{pair!r} is not like 0='Big spenders'.")
+        names[int(number)] = name
+    return names
+
+
+@options.output("Write a copy, and leave MODEL as it is.", required=False)
+@options.command()
+@click.argument("model")
+@click.argument("names", nargs=-1, required=True, metavar="NUMBER=NAME...", callback=_numbered)
+def rename(
+    model: str, names: dict[int, str], output: str | None = None, overwrite: bool = False
+) -> None:
+    """Give segments names of your own, in place."""
+    from tallytree.cli.printing import show, table
+
+    if output is not None:
+        check_output(output, overwrite=overwrite, inputs=[model])
+    renamed = places.model_at(model).rename(names)
+    renamed.save(output or model)
+    show(table(["segment", "name"], renamed.names.items()))
+
+
+@options.as_json
+@options.command()
+@click.argument("old")
+@click.argument("new")
+def compare(old: str, new: str, as_json: bool = False) -> None:
+    """Show how the segments changed between two models."""
+    from tallytree.cli.printing import show, show_json
+
+    comparison = tt.compare(old, new)
+    if as_json:
+        show_json(comparison.to_dict())
+    else:
+        show(comparison)
+
+
+@options.output("The page to write, such as report.html.")
+@options.command()
+@click.argument("model")
+def report(model: str, output: str, overwrite: bool = False) -> None:
+    """Write one HTML page that explains the segments."""
+    from tallytree.cli.feedback import phase
+    from tallytree.cli.printing import show
+
+    check_output(output, overwrite=overwrite, inputs=[model])
+    loaded = places.model_at(model)
+    with phase("Reporting"):
+        loaded.report(output)
+    show(f"{output}: {loaded.k:,} segments")
+
+
+@options.output("Write the query to this file.  [default: stdout]", required=False)
+@Flags(
+    flag("--table", "NAME", "The table whose rows the query labels.", required=True),
+    flag("--dialect", "NAME", "Such as duckdb or postgres.  [default: duckdb]"),
+)
+@options.command()
+@click.argument("model")
+def sql(model: str, output: str | None = None, overwrite: bool = False, **given: Any) -> None:
+    """Print a SELECT that labels rows inside a database."""
+    if output is not None:
+        check_output(output, overwrite=overwrite, inputs=[model])
+    # As bytes: a character that the locale lacks must not turn into another value.
+    query = f"{places.model_at(model).to_sql(**given)}\n".encode()
+    if output is None:
+        click.echo(query, nl=False)
+    else:
+        with locked(output), replacing(output) as temporary:
+            temporary.write_bytes(query)
+
+
+COMMANDS = [describe, rename, compare, report, sql]

@@ -1,0 +1,107 @@
+"""What a running command says on stderr: notes, progress, and that it is compiling."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from numba.core import event
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from tallytree.explain.terminal import plain
+from tallytree.scan import reading
+
+LINE_EVERY = 10.0
+"""Seconds between lines of progress where stderr is a file or a pipe."""
+
+log = logging.getLogger("tallytree")
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _console.print(plain(record.getMessage()), soft_wrap=True)
+
+
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """numba sends this event only for a kernel that is not in its cache."""
+
+    told = False
+
+    def on_start(self, _: object) -> None:
+        if not self.told:
+            self.told = True
+            log.info("Compiling for this machine. It is done once, and takes up to a minute.")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextmanager
+def notes() -> Iterator[None]:
+    handler, level = _Notes(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with event.install_listener("numba:compile", _Compiling()):
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+class Meter:
+    """Rows done, rate and time left, over one or more passes."""
+
+    def __init__(self) -> None:
+        self._passes = self._done = 0
+        self._first = 0, 0.0
+
+    def status(self, done: int, total: int | None, now: float) -> str:
+        # The rate leaves out what came before the first report: start-up, and a resumed run's rows.
+        if not self._passes or done < self._done:
+            self._passes, self._first = self._passes + 1, (done, now)
+        self._done = done
+        parts = [f"pass {self._passes}"] if self._passes > 1 else []
+        parts.append(f"{done:,} of {total:,} rows" if total else f"{done:,} rows")
+        rows, seconds = done - self._first[0], now - self._first[1]
+        if rows and seconds:
+            parts.append(f"{rows / seconds:,.0f} rows/s")
+            if total and total > done:
+                parts.append(f"{timedelta(seconds=round((total - done) * seconds / rows))} left")
+        return ", ".join(parts)
+
+
+@contextmanager
+def phase(title: str) -> Iterator[reading.Progress]:
+    """Show a step while it runs: a bar in a terminal, and elsewhere a line now and then."""
+    bar = Progress(
+        SpinnerColumn("line"),
+        TextColumn(title),
+        BarColumn(12),
+        TextColumn("{task.description}"),
+        console=_console,
+        transient=True,
+        redirect_stdout=False,
+    )
+    task, meter, status = bar.add_task("", total=None), Meter(), ""
+    began = last_line = time.monotonic()
+
+    def report(done: int, total: int | None) -> None:
+        nonlocal last_line, status
+        now = time.monotonic()
+        status = meter.status(done, total, now)
+        bar.update(task, completed=done, total=total, description=status)
+        if not _console.is_interactive and now - last_line >= LINE_EVERY:
+            last_line = now
+            log.info("%s: %s", title, status)
+
+    if _console.is_interactive:
+        with bar:
+            yield report
+    else:
+        yield report
+    if status:
+        log.info("%s: %s, done in %.1f s", title, status, time.monotonic() - began)

@@ -1,0 +1,119 @@
+"""The `tallytree` command: its subcommands, and how a run ends."""
+
+import io
+import os
+import platform
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from tallytree.cli import explaining, models, pipeline, summaries
+from tallytree.errors import TallytreeError
+
+_STOPS = {signal.SIGINT: "Interrupted.", signal.SIGTERM: "Terminated."}
+
+
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrderOfUse,
+    commands=[*pipeline.COMMANDS, *summaries.COMMANDS, *models.COMMANDS, *explaining.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="tallytree")
+def tallytree() -> None:
+    """Find the segments of a table far larger than memory.
+
+    Start with `tallytree demo`, or `tallytree run SOURCE -o FOLDER`. A SOURCE is one or more
+    Parquet or CSV files, folders or globs, or a DuckDB file.
+    """
+
+
+def main() -> NoReturn:
+    # Arrow reads this when it is imported. Its default allocator keeps 65 MB more, and it warns
+    # of a name that its build lacks.
+    if sys.platform == "linux" and platform.machine() == "x86_64":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    status = execute(sys.argv[1:])
+    # What a closed pipe or a full disk did not take would fail again, aloud, as Python exits.
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command line, and give its exit status."""
+    with _stoppable() as signals:
+        try:
+            tallytree.main(arguments, "tallytree", standalone_mode=False)
+        except BaseException as error:
+            # Libraries wrap what a signal handler raises in errors of their own.
+            if signals:
+                return _fail(_STOPS[signals[0]], 128 + signals[0])
+            return _explain(error)
+    return 0
+
+
+class _Stopped(BaseException):
+    """Unwinds the stack, so that temporary files and locks are removed."""
+
+
+@contextmanager
+def _stoppable() -> Iterator[list[signal.Signals]]:
+    received: list[signal.Signals] = []
+
+    def stop(number: int, _: FrameType | None) -> None:
+        received.append(signal.Signals(number))
+        raise _Stopped
+
+    before = {n: signal.signal(n, stop) for n in _STOPS if signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _explain(error: BaseException) -> int:
+    match error:
+        case SystemExit():  # How click and rich leave a closed pipe.
+            return 1
+        case click.exceptions.NoArgsIsHelpError():
+            click.echo(error.format_message())
+            return 0
+        case click.UsageError():
+            command = error.ctx.command_path if error.ctx else "tallytree"
+            return _fail(f"Error: {error.format_message()} See `{command} --help`.", 2)
+        case _ if os.environ.get("TALLYTREE_TRACEBACK"):
+            raise error
+        case TallytreeError():
+            return _fail(f"Error: {error}")
+        case MemoryError():
+            return _fail("Error: Out of memory. Lower --memory or --threads, or use fewer columns.")
+        case OSError():
+            return _fail(f"Error: {error}. Check the paths, the permissions and the free space.")
+    return _fail(
+        f"Error: Unexpected {error!r}. Please report it, with the output under "
+        "TALLYTREE_TRACEBACK=1."
+    )
+
+
+def _fail(message: str, status: int = 1) -> int:
+    from tallytree.explain.terminal import plain
+
+    with suppress(OSError):
+        click.echo(plain(message), err=True)
+    return status

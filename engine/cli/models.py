@@ -1,0 +1,163 @@
+"""The commands that fit a model and apply it to rows."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tallytree as tt
+from tallytree.atomic import check_output
+from tallytree.cli import options, places
+from tallytree.cli.options import Flags, flag, switch
+
+METHODS = "mixture", "kmodes", "kmeans", "kprototypes", "hierarchical", "click"
+"""Listed again here, because the engine's list cannot be imported without numba."""
+
+fitting = Flags(
+    flag("-k", "N", "How many segments.  [default: chosen from the data]", click.IntRange(1)),
+    flag("--method", "NAME", f"{', '.join(METHODS)}.  [default: mixture]", click.Choice(METHODS)),
+    flag("--match", "MODEL", "Keep the numbers and names of this model's segments."),
+    flag("--seed", "N", "Of the random starts.  [default: 0]", int),
+    flag("--starts", "N", "How many random starts.", int),
+    flag("--min-size", "ROWS", "The smallest segment: rows, or below 1 a share of them.", float),
+    flag("--max-k", "N", "The most segments, where k is chosen.", int),
+    switch("--ignore-nulls", "Take a null as unknown, not as a value."),
+    flag("--groups", "N", "hierarchical: how many groups the merges start from.", int),
+    flag("--alpha", "X", "click: how many times denser than chance.  [default: chosen]", float),
+    switch("--subspace/--no-subspace", "click: whether a rule may leave out columns."),
+    flag("--minsup", "SHARE", "click: merge clusters that share this much of the rows.", float),
+    switch("--no-merge", "click: merge no clusters."),
+    switch("--expand/--no-expand", "click: whether to search inside cliques that are not dense."),
+    switch("--nearest", "click: give a row in no cluster the nearest one."),
+)
+
+labelling = Flags(
+    options.name_list("--keep", "Copy these columns beside the labels."),
+    switch("--names", "Add each segment's name."),
+    switch("--confidence", "Add how sure each label is, from 0 to 1."),
+    switch("--outlier-score", "Add how badly each row fits its segment."),
+)
+
+
+def fit(
+    summary: "tt.Summary", *, nearest: bool = False, no_merge: bool = False, **given: Any
+) -> "tt.Model":
+    """Cluster with the flags of `fitting`."""
+    from tallytree.cli.feedback import phase
+
+    if no_merge and given.setdefault("minsup", None) is not None:
+        raise click.UsageError("Give --minsup or --no-merge, not both.")
+    with phase("Clustering"):
+        model = summary.cluster(**given)
+    return model.nearest() if nearest else model
+
+
+def show_segments(model: "tt.Model") -> None:
+    from tallytree.cli.printing import show
+
+    show(model.describe())
+    if model.method == "click":
+        show("", *map(str, model.rules))
+
+
+@options.threads
+@options.reading
+@Flags(
+    options.column_weights,
+    flag("--refine", "SOURCE", "Fit the segments to these rows, in passes.", multiple=True),
+    flag("--passes", "N", "The most passes of --refine.", int),
+    flag("--measure", "SOURCE", "Count the segments exactly on these rows.", multiple=True),
+)
+@fitting
+@options.output("The model to write, such as sales.model.")
+@options.command()
+@click.argument("summary")
+def cluster(
+    summary: str,
+    output: str,
+    overwrite: bool = False,
+    refine: Sequence[str] = (),
+    measure: Sequence[str] = (),
+    passes: int | None = None,
+    **given: Any,
+) -> None:
+    """Find the segments of a summary, and save them as a model."""
+    from tallytree.cli.feedback import phase
+
+    source = refine or measure
+    if refine and measure:
+        raise click.UsageError("--refine measures too. Give --refine or --measure, not both.")
+    if passes is not None and not refine:
+        raise click.UsageError("--passes needs --refine SOURCE.")
+    if not source and (stray := options.reading.take(given)):
+        raise click.UsageError(f"--{min(stray)} needs --refine SOURCE or --measure SOURCE.")
+    inputs = [summary, *source, *([given["match"]] if "match" in given else [])]
+    check_output(output, overwrite=overwrite, inputs=inputs)
+    with places.opened(source, given) if source else nullcontext() as opened:
+        check_output(output, overwrite=overwrite, inputs=opened.paths if opened else ())
+        model = fit(places.summary_at(summary), **given)
+        if opened:
+            with phase("Refining" if refine else "Measuring") as progress:
+                most, threads = passes if refine else 0, given.get("threads")
+                model = model.refine(opened, passes=most, threads=threads, progress=progress)
+    model.save(output)
+    show_segments(model)
+
+
+@options.scheduler
+@options.threads
+@options.reading
+@labelling
+@Flags(flag("--output-table", "NAME", "Write this table of the DuckDB file that -o names."))
+@options.output("A Parquet or DuckDB file; with --scheduler, a folder.", "PATH")
+@options.command()
+@click.argument("model")
+@options.sources
+def assign(
+    model: str, source: Sequence[str], output: str, scheduler: str | None = None, **given: Any
+) -> None:
+    """Write a label for every row."""
+    from tallytree.cli.feedback import phase
+    from tallytree.cli.printing import show
+    from tallytree.label.assign import writes_into
+
+    table = given.get("output_table")
+    if not (scheduler and Path(output).is_dir()):
+        inputs = [model] if table else [model, *source]
+        check_output(output, overwrite=bool(table) or "overwrite" in given, inputs=inputs)
+    loaded = places.model_at(model)
+    with (
+        places.workers(scheduler) as executor,
+        places.opened(source, given, writes_into(source, output, table)) as opened,
+        phase("Labelling") as progress,
+    ):
+        done = loaded.assign(opened, output, executor=executor, progress=progress, **given)
+    where = f"{output}, table {table}" if table else output
+    outside = f", {done.unlabelled:,} of them in no segment (-1)" if done.unlabelled else ""
+    show(f"{where}: {done.rows:,} rows labelled in column {done.column}{outside}")
+
+
+@options.as_json
+@options.threads
+@options.reading
+@Flags(flag("--label", "COLUMN", "Compare the segments with this column's classes."))
+@options.command()
+@click.argument("model")
+@options.sources
+def evaluate(model: str, source: Sequence[str], as_json: bool = False, **given: Any) -> None:
+    """Score a model on rows, and against known classes."""
+    from tallytree.cli.feedback import phase
+    from tallytree.cli.printing import facts, show, show_json
+
+    loaded = places.model_at(model)
+    with places.opened(source, given) as opened, phase("Evaluating") as progress:
+        scores = loaded.evaluate(opened, progress=progress, **given)
+    if as_json:
+        show_json(scores)
+    else:
+        show(facts(scores))
+
+
+COMMANDS = [cluster, assign, evaluate]

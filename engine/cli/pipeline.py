@@ -1,0 +1,166 @@
+"""The commands that do the whole job: from a raw table to labels and a report."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import tallytree as tt
+from tallytree.atomic import check_output, writing
+from tallytree.cli import models, options, places
+from tallytree.errors import TallytreeError, listing
+
+if TYPE_CHECKING:
+    from tallytree.connectors import Source
+
+OUTPUTS = "summary.tally", "segments.model", "labels.parquet", "report.html"
+
+_DEMO_MARK = ".tallytree-demo"
+"""A file that says that the outputs beside it are the demo's own, which it may replace."""
+
+_SAMPLE_ROWS = 10_000
+
+log = logging.getLogger("tallytree")
+
+
+@options.threads
+@options.checkpoints
+@models.labelling
+@models.fitting
+@options.budget
+@options.roles
+@options.reading
+@options.output("The folder to write into. It is made if need be.", "FOLDER")
+@options.command()
+@options.sources
+def run(source: Sequence[str], output: str, overwrite: bool = False, **given: Any) -> None:
+    """Go from a table to segments, labels and a report.
+
+    Writes summary.tally, segments.model, labels.parquet and report.html. The labels come with
+    the table's ID columns, unless --keep names others.
+    """
+    with _folder(output) as folder:
+        _run(source, folder, overwrite, given)
+
+
+@options.Flags(
+    options.flag(
+        "--rows",
+        "N",
+        "How many customers.",
+        click.IntRange(1000, 10**9),
+        default=3_000_000,
+        show_default=True,
+    ),
+    options.switch("--overwrite", "Replace files that an earlier demo did not write."),
+)
+@options.command()
+@click.argument("folder", default="tallytree-demo")
+def demo(folder: str, rows: int, overwrite: bool = False) -> None:
+    """Make up a shop's customers, and find their segments.
+
+    Writes shop.duckdb and the outputs of `run` into FOLDER, which is tallytree-demo by default.
+    """
+    from tallytree.cli.feedback import phase
+    from tallytree.cli.printing import show
+    from tallytree.cli.shop import write_customers
+
+    with _folder(folder) as place:
+        database, mark = place / "shop.duckdb", place / _DEMO_MARK
+        for path in (database, *(place / name for name in OUTPUTS)):
+            check_output(path, overwrite=overwrite or mark.exists())
+        with writing(database):
+            mark.touch()
+            database.unlink(missing_ok=True)
+        with phase("Making up customers") as progress:
+            write_customers(database, "customers", rows, progress)
+        log.info("Now as: tallytree run %s --profile churned -o %s", database, place)
+        model = _run([str(database)], place, True, {"profile": ["churned"]})
+    smallest, sample = min(model.sizes.values()), min(_SAMPLE_ROWS, rows)
+    show(
+        f"The smallest segment has {smallest:,} of the {rows:,} rows. On average, a random sample "
+        f"of {sample:,} holds {smallest * sample / rows:,.1f} of them."
+    )
+
+
+@contextmanager
+def _folder(name: str) -> Iterator[Path]:
+    """The output folder. One that is made here and stays empty is removed again."""
+    folder = Path(name).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise TallytreeError(f"{name!r} is a file. Give a folder to write into.")
+    with writing(name):
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            for path in made:
+                path.rmdir()
+
+
+def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Given) -> "tt.Model":
+    from tallytree.cli.feedback import phase
+    from tallytree.cli.printing import show
+    from tallytree.encoding.roles import names_in
+
+    summary_path, model_path, labels_path, report_path = (folder / name for name in OUTPUTS)
+    fitting, labelling = models.fitting.take(given), models.labelling.take(given)
+    threads, match = options.threads.take(given), fitting.get("match")
+
+    def check_outputs(inputs: Sequence[str]) -> None:
+        for path in (model_path, labels_path, report_path):
+            check_output(path, overwrite=overwrite, inputs=[*inputs, *([match] if match else [])])
+        places.check_summary_output(summary_path, inputs, overwrite, "resume" in given)
+
+    check_outputs(source)
+    if match:
+        fitting["match"] = places.model_at(match)
+    with places.opened(source, given) as opened:
+        check_outputs(opened.paths)
+        names_in(labelling.get("keep"), opened.schema.names, opened.label)
+        with phase("Summarizing") as progress:
+            summary = tt.summarize(
+                opened, checkpoint=summary_path, progress=progress, **threads, **given
+            )
+        model = models.fit(summary, **threads, **fitting)
+        with phase("Measuring") as progress:
+            model = model.measure(opened, progress=progress, **threads)
+        if "keep" not in labelling:
+            labelling["keep"] = _id_columns(opened, summary)
+        del summary
+        with phase("Labelling") as progress:
+            model.assign(
+                opened, labels_path, overwrite=overwrite, progress=progress, **threads, **labelling
+            )
+    with phase("Reporting"):
+        model.report(report_path)
+    model.save(model_path)
+    models.show_segments(model)
+    show("", f"Wrote {', '.join(OUTPUTS)} in {folder}. Open {report_path} in a browser.")
+    return model
+
+
+def _id_columns(source: "Source", summary: "tt.Summary") -> list[str]:
+    """Those that the plan takes for IDs, or would have if the user had not left them out."""
+    from tallytree.encoding.roles import ASKED
+
+    columns = list(summary.plan.columns)
+    if unseen := [c.name for c in columns if c.reason in ASKED and c.name != summary.plan.weight]:
+        # A column may have been left out because it cannot be read.
+        with suppress(TallytreeError):
+            columns += tt.inspect(source, columns=unseen).columns
+    ids = {column.name for column in columns if "it is an ID" in column.reason}
+    kept = [name for name in source.schema.names if name in ids]
+    if kept:
+        log.info("The labels come with %s.", listing(kept))
+    else:
+        log.info("The table has no ID column: the labels are in its row order. See --keep.")
+    return kept
+
+
+COMMANDS = [demo, run]

@@ -1,0 +1,75 @@
+"""What arguments point to: saved files, sources, outputs and a Dask scheduler."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import tallytree as tt
+from tallytree.atomic import check_output
+from tallytree.cli import options
+from tallytree.errors import TallytreeError
+
+if TYPE_CHECKING:
+    from tallytree.connectors import Source
+
+CONNECT_SECONDS = 10
+
+log = logging.getLogger("tallytree")
+
+
+def summary_at(path: str) -> "tt.Summary":
+    if isinstance(loaded := tt.load(path), tt.Summary):
+        return loaded
+    raise TallytreeError(f"{path!r} is a model. Give a summary, as `summarize` writes.")
+
+
+def model_at(path: str) -> "tt.Model":
+    if isinstance(loaded := tt.load(path), tt.Model):
+        return loaded
+    raise TallytreeError(f"{path!r} is a summary. Give a model, as `cluster` writes.")
+
+
+def opened(source: Iterable[str], given: options.Given, writable: bool = False) -> "Source":
+    """Open a source with the flags that say how to read it, and take those from `given`."""
+    from tallytree.cli.feedback import phase
+    from tallytree.connectors import open_source
+
+    with phase("Opening"):
+        return open_source(list(source), writable=writable, **options.reading.take(given))
+
+
+def check_summary_output(
+    path: str | Path, source: Iterable[str], overwrite: bool, resume: bool
+) -> None:
+    check_output(path, overwrite=True, inputs=source)
+    if Path(path).exists() and not (overwrite or resume):
+        raise TallytreeError(
+            f"{str(path)!r} already exists. Pass --overwrite to replace it, or --resume to go on "
+            "from it."
+        )
+
+
+@contextmanager
+def workers(address: str | None) -> Iterator[Executor | None]:
+    """The executor of the Dask scheduler at `address`, if one is given."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise TallytreeError("--scheduler needs Dask. Install tallytree[dask].") from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise TallytreeError(
+            f"Cannot reach a Dask scheduler at {address!r} ({error}). Give the address that "
+            "`dask scheduler` prints."
+        ) from None
+    with client:
+        if not client.nthreads():  # type: ignore[no-untyped-call]
+            log.warning("The scheduler has no workers yet. Waiting for one.")
+        yield client.get_executor()  # type: ignore[no-untyped-call]

@@ -1,0 +1,64 @@
+"""Results on stdout. Whatever came from the user's data is shown as it is, never obeyed."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+
+from tallytree.encoding.columns import Plan
+from tallytree.explain.terminal import plain
+
+
+def show(*results: object) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    for result in results:
+        if isinstance(result, str):
+            console.print(plain(result), soft_wrap=True)
+        else:
+            console.print(result)
+
+
+def show_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2, default=str))
+
+
+def facts(data: Mapping[str, object]) -> Table:
+    """Names beside values, without those that are None."""
+    shown = {name: value for name, value in data.items() if value is not None}
+    return table(["", ""], ((name.replace("_", " "), value) for name, value in shown.items()))
+
+
+def plan_table(plan: Plan) -> Table:
+    rows = []
+    for column in plan.columns:
+        weight = plan.column_weights.get(column.name, 1)
+        detail = {0.0: ", profiled only", 1.0: ""}.get(weight, f", weight {weight:g}")
+        rows.append((column.name, column.kind, column.role + detail, column.reason))
+    return table(["column", "kind", "role", "why"], rows)
+
+
+def table(titles: list[str], rows: Iterable[Iterable[Any]]) -> Table:
+    grid = Table(box=None, pad_edge=False, show_header=any(titles))
+    for title in titles:
+        grid.add_column(title, overflow="fold")
+    for row in rows:
+        grid.add_row(*(plain(_text(cell)) for cell in row))
+    return grid
+
+
+def _text(value: object) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:,.4f}".rstrip("0").rstrip(".")
+        case list():
+            return ", ".join(map(_text, value))
+        case dict():
+            return "; ".join(f"{name}: {_text(item)}" for name, item in value.items())
+    return str(value)

@@ -1,0 +1,144 @@
+"""The commands that make, join and look into summaries."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import tallytree as tt
+from tallytree.atomic import check_output
+from tallytree.cli import options, places
+
+
+@options.as_json
+@options.roles
+@options.reading
+@options.command()
+@options.sources
+def inspect(source: Sequence[str], as_json: bool = False, **given: Any) -> None:
+    """Show the role that each column would get, and why."""
+    from tallytree.cli.printing import plan_table, show, show_json
+
+    with places.opened(source, given) as opened:
+        plan = tt.inspect(opened, **given)
+    if as_json:
+        show_json({"rows": opened.rows, **asdict(plan)})
+    else:
+        rows = "" if opened.rows is None else f"{opened.rows:,} rows, "
+        show(f"{opened.label}: {rows}{len(plan.columns):,} columns", "", plan_table(plan))
+
+
+@options.scheduler
+@options.threads
+@options.checkpoints
+@options.budget
+@options.roles
+@options.reading
+@options.output("The summary to write, such as sales.tally.")
+@options.command()
+@options.sources
+def summarize(
+    source: Sequence[str],
+    output: str,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    **given: Any,
+) -> None:
+    """Read a table once into a summary."""
+    from tallytree.cli.feedback import phase
+
+    places.check_summary_output(output, source, overwrite, "resume" in given)
+    with (
+        places.workers(scheduler) as executor,
+        places.opened(source, given) as opened,
+        phase("Summarizing") as progress,
+    ):
+        summary = tt.summarize(
+            opened, checkpoint=output, executor=executor, progress=progress, **given
+        )
+    _show_saved(summary, output)
+
+
+@options.scheduler
+@options.threads
+@options.checkpoints
+@options.reading
+@options.command()
+@click.argument("summary")
+@options.sources
+def append(summary: str, source: Sequence[str], scheduler: str | None = None, **given: Any) -> None:
+    """Add new rows to a summary, in place.
+
+    Files and tables that it holds already are skipped.
+    """
+    from tallytree.cli.feedback import phase
+
+    check_output(summary, overwrite=True, inputs=source)
+    with (
+        places.workers(scheduler) as executor,
+        places.opened(source, given) as opened,
+        phase("Appending") as progress,
+    ):
+        grown = tt.append(summary, opened, executor=executor, progress=progress, **given)
+    _show_saved(grown, summary)
+
+
+@options.output("The summary to write.")
+@options.command()
+@click.argument("summaries", nargs=-1, required=True)
+def merge(summaries: Sequence[str], output: str, overwrite: bool = False) -> None:
+    """Join summaries of different rows into one."""
+    from tallytree.cli.feedback import phase
+
+    check_output(output, overwrite=overwrite, inputs=summaries)
+    with phase("Merging"):
+        merged = tt.merge(map(places.summary_at, summaries))
+        merged.save(output)
+    _show_saved(merged, output)
+
+
+@options.as_json
+@options.command()
+@click.argument("file")
+def info(file: str, as_json: bool = False) -> None:
+    """Show what a summary or a model holds."""
+    from tallytree.cli.printing import facts, plan_table, show, show_json
+
+    loaded = tt.load(file)
+    data = loaded.info()
+    if as_json:
+        show_json(data)
+    elif isinstance(loaded, tt.Model):
+        show(facts(data))
+    else:
+        short = {"inputs": len(data["inputs"]), "pooled": data["pooled"] or None}
+        show(facts(data | short | {"plan": None, "columns": None}), "", plan_table(loaded.plan))
+
+
+@options.Flags(options.switch("--spread", "Add each quantity's count and variance to the leaves."))
+@options.output("The Parquet file to write.")
+@options.command()
+@click.argument("file")
+def export(file: str, output: str, overwrite: bool = False, spread: bool = False) -> None:
+    """Write a summary's leaves, or a model's centres, to Parquet."""
+    from tallytree.cli.printing import show
+    from tallytree.connectors import open_sink
+
+    check_output(output, overwrite=overwrite, inputs=[file])
+    loaded = places.summary_at(file) if spread else tt.load(file)
+    table = loaded.centers if isinstance(loaded, tt.Model) else loaded.leaves(spread=spread)
+    with open_sink(output, table.schema, overwrite=overwrite) as sink:
+        for batch in table.to_batches():
+            sink.write(batch)
+    show(f"{output}: {table.num_rows:,} rows")
+
+
+def _show_saved(summary: "tt.Summary", path: str) -> None:
+    from tallytree.cli.printing import show
+
+    columns, leaves = len(summary.columns), summary.n_leaves
+    show(f"{path}: {summary.n_rows:,} rows of {columns:,} columns in {leaves:,} leaves")
+
+
+COMMANDS = [inspect, summarize, append, merge, info, export]
