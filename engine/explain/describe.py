@@ -31,6 +31,8 @@ class Segment:
     """One for each column that was profiled and not clustered on."""
 
     note: str | None
+    rule: str | None
+    """For CLICK, the rule that defines the segment; of many, the first few."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +67,7 @@ class Description(Shown):
     def _parts(self) -> Iterator[str | Grid]:
         segments = several(len(self.segments), "segment")
         yield f"{segments} of {several(self.rows, 'row')}, by {self.method}"
-        rows = [
+        rows: list[list[str | Cell]] = [
             [str(s.number), count(s.rows), percent(s.share), Cell(s.name, _lines(s))]
             for s in self.segments
         ]
@@ -97,18 +99,20 @@ def describe(segments: Segments) -> Description:
     chosen, others = zip(*(ranked(segments, *pair) for pair in enumerate(found)), strict=True)
     named, weight = names(segments, found, chosen), segments.tallies.weight
     *rows, everyone = as_counts(np.append(weight, total.weight)).tolist()
+    rules = _rules(segments) if segments.method == "click" else {}
 
     def one(segment: int) -> Segment:
         traits = [f.trait for f in (*chosen[segment], *others[segment])]
         profiled = (outcome(column, segment) for column in columns if not column.clustered)
         return Segment(
-            int(segments.numbers[segment]),
+            number := int(segments.numbers[segment]),
             named[segment],
             rows[segment],
             rows[segment] / everyone,
             traits[:MOST_TRAITS],
             [trait for trait in profiled if trait],
             _note(null_columns(found[segment])),
+            rules.get(number),
         )
 
     importance = {c.column.name: c.importance for c in columns if c.clustered}
@@ -121,6 +125,18 @@ def describe(segments: Segments) -> Description:
         dict(sorted(importance.items(), key=lambda pair: -pair[1])),
         {c.name: c.reason for c in layout.plan.columns if c.role == LEFT_OUT},
     )
+
+
+def _rules(segments: Segments) -> dict[int, str]:
+    from tallytree.cluster.click.rules import rules_of
+
+    boxes: dict[int, list[str]] = {}
+    for rule in rules_of(segments.details, segments.active, segments.numbers):
+        boxes.setdefault(rule.cluster, []).append(rule.text)
+    return {
+        number: joined([f"({text})" for text in texts], "or", 4) if texts[1:] else texts[0]
+        for number, texts in boxes.items()
+    }
 
 
 def _note(nulls: list[str]) -> str | None:

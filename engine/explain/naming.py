@@ -16,9 +16,8 @@ from tallytree.explain.wording import joined, short
 from tallytree.segments import Segments
 
 _CANDIDATES = 32
-_MOST_TRAITS = 3
-_LEAST_GAIN = 0.05
-"""In nats a row of the segment: about a twentieth fewer rows that the name fits wrongly."""
+_LEAST_GAINS = (0.0, 0.04, 0.08)
+"""That the first, second and third part of a name must bring, in nats a row of the segment."""
 
 
 def findings(segments: Segments, columns: Sequence[Categories | Quantities]) -> list[list[Finding]]:
@@ -48,15 +47,15 @@ def ranked(
     held = np.array([f.profile.held(tallies, f.places) for f in found])
     appeal = np.array([f.appeal for f in found])
     worth = appeal * [f.trait.strength for f in found]
-    fitting, order = tallies.weight, list[int]()
-    while len(order) < _MOST_TRAITS:
+    fitting, order, likeness = tallies.weight, list[int](), _likeness(held, tallies.weight)
+    for least in _LEAST_GAINS:
         gains = _gains(held, fitting, own) * appeal
-        best = int(gains.argmax())
-        if order and gains[best] < _LEAST_GAIN:
+        if gains[best := int(gains.argmax())] < least:
             break
         order.append(best)
-        fitting, appeal[best] = fitting * held[best], 0
-    named, likeness = len(order), _likeness(held, tallies.weight)
+        fitting, appeal = fitting * held[best], appeal * (1 - likeness[best])
+        appeal[best] = 0
+    named = len(order)
     while len(order) < len(found):
         news = worth * (1.001 - likeness[order].max(axis=0))
         news[order] = -1

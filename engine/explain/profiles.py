@@ -105,6 +105,12 @@ class Quantities(Profile):
         values[np.abs(values) < 1e-3 * self.deviations[:, None]] = 0
         return np.where(self.deviations[:, None] > 0, values, self.means[:, None])
 
+    def span(self, segment: int) -> list[float]:
+        """A segment's usual range and the overall mean, from 0 to 1 along all segments' ranges."""
+        ranges = np.append(self.usual[self.moments[:, SEEN] > 0], self.means[-1])
+        places = np.append(self.usual[segment], self.means[-1]) - ranges.min()
+        return list(ratio(places, np.ptp(ranges)))
+
     def say(self, value: float) -> str:
         return amount(value, self.column, self.deviations[-1])
 

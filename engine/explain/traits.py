@@ -110,7 +110,7 @@ def outcome(profile: Categories | Quantities, segment: int) -> Trait | None:
     slots = [i for i, value in enumerate(profile.values, 1) if value is not None]
     if len(slots) != 2:
         return found.trait
-    rarer = min(reversed(slots), key=lambda slot: profile.overall[slot])
+    rarer = slots[int(profile.overall[slots[1]] <= profile.overall[slots[0]])]
     return _of_values(profile, segment, np.array([rarer]), False).trait
 
 
@@ -130,7 +130,7 @@ def _value_sets(profile: Categories, segment: int) -> Iterator[tuple[Ints, float
     inside, overall = profile.shares[segment], profile.overall
     gain = inside * np.log((inside + 1e-300) / (overall + 1e-300))
     order = np.lexsort((-inside, -gain))
-    for size in range(1, min(_MOST_VALUES, max(np.count_nonzero(gain > 0), 1)) + 1):
+    for size in range(1, int(np.clip((gain > 0).sum(), 1, _MOST_VALUES)) + 1):
         yield order[:size], _WORDY ** (size - 1), False
     if lacking := int((overall - inside).argmax()):
         yield np.delete(np.arange(len(inside)), lacking), _WORDY**2, True

@@ -1,0 +1,162 @@
+"""What changed between two models: the segments' sizes, and the columns' distributions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallytree.arrays import Floats, Ints, ratio
+from tallytree.birch.features import MEAN, SEEN, SQUARES
+from tallytree.explain.describe import Segment, describe
+from tallytree.explain.display import Grid, Shown
+from tallytree.explain.likeness import Shared, shared_columns
+from tallytree.explain.match import forerunners
+from tallytree.explain.wording import amount, count, joined, percent, several, short
+from tallytree.segments import Segments
+
+STEADY = 0.05
+"""A segment whose share changed by less than this part of itself neither grew nor shrank."""
+
+DRIFTED = 0.1
+"""A Hellinger distance. It is close to a population stability index of 0.1."""
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Change:
+    status: str
+    """By its share of the rows: "grew", "shrank", "steady", "appeared" or "went"."""
+
+    name: str
+    old_number: int | None
+    new_number: int | None
+    old_rows: float
+    new_rows: float
+    old_share: float
+    new_share: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    column: str
+    distance: float
+    """Hellinger's, between all old and all new rows: 0 for alike, 1 for nothing in common."""
+
+    within: float | None
+    """The same inside the segments that persist. Low where only their sizes have changed."""
+
+    drifted: bool
+    change: str
+    """The largest change, in words."""
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Shown):
+    old_rows: float
+    new_rows: float
+    segments: list[Change]
+    columns: list[Drift]
+    """All that both models hold, from the one that changed most."""
+
+    only_old: list[str]
+    only_new: list[str]
+    """Columns that the other model lacks, or holds in another role."""
+
+    def _parts(self) -> Iterator[str | Grid]:
+        yield f"From {count(self.old_rows)} to {several(self.new_rows, 'row')}"
+        headers = ["old #", "new #", "change", "old share", "new share", "new rows", "segment"]
+        yield Grid(headers, [_cells(change) for change in self.segments], (0, 1, 3, 4, 5))
+        if any(
+            c.old_number != c.new_number and None not in (c.old_number, c.new_number)
+            for c in self.segments
+        ):
+            yield "Some numbers differ. To keep them, cluster with the old model as match."
+        drifted = [drift for drift in self.columns if drift.drifted]
+        yield f"{several(len(drifted), 'column')} of {len(self.columns)} drifted."
+        if drifted:
+            rows = [
+                [
+                    short(d.column),
+                    f"{d.distance:.2f}",
+                    "" if d.within is None else f"{d.within:.2f}",
+                    d.change,
+                ]
+                for d in drifted[:_SHOWN]
+            ]
+            yield Grid(["column", "drift", "within segments", "largest change"], rows, (1, 2))
+        for which, names in (("old", self.only_old), ("new", self.only_new)):
+            if names:
+                yield f"Only in the {which} model: {joined([*map(short, names)], most=_SHOWN)}."
+
+
+def _cells(change: Change) -> list[str]:
+    numbers = ["" if n is None else str(n) for n in (change.old_number, change.new_number)]
+    shares = [f"{s:.1%}" if s >= 0.01 else percent(s) for s in (change.old_share, change.new_share)]
+    return [*numbers, change.status, *shares, count(change.new_rows), change.name]
+
+
+def comparison(old: Segments, new: Segments) -> Comparison:
+    columns = list(shared_columns(old, new))
+    found, before, after = forerunners(old, new, columns), describe(old), describe(new)
+    left = {segment.number: segment for segment in before.segments}
+    origin = dict(zip(new.numbers.tolist(), np.append(old.numbers, -1)[found], strict=True))
+    changes = [_change(left.pop(origin[now.number], None), now) for now in after.segments]
+    changes += [
+        Change("went", was.name, was.number, None, was.rows, 0, was.share, 0.0)
+        for was in left.values()
+    ]
+    drifts = sorted(
+        (_drift(column, found, new.tallies.weight) for column in columns),
+        key=lambda drift: -drift.distance,
+    )
+    both = {drift.column for drift in drifts}
+    only_old, only_new = (
+        [c.name for c in (*layout.texts, *layout.numbers) if c.name not in both]
+        for layout in (old.leaves.layout, new.leaves.layout)
+    )
+    return Comparison(before.rows, after.rows, changes, drifts, only_old, only_new)
+
+
+def _change(was: Segment | None, now: Segment) -> Change:
+    if was is None:
+        return Change("appeared", now.name, None, now.number, 0, now.rows, 0.0, now.share)
+    steady = abs(now.share - was.share) <= STEADY * was.share
+    status = "steady" if steady else "grew" if now.share > was.share else "shrank"
+    return Change(
+        status, now.name, was.number, now.number, was.rows, now.rows, was.share, now.share
+    )
+
+
+def _drift(shared: Shared, found: Ints, weight: Floats) -> Drift:
+    old, new = shared.old.counts, shared.new.counts
+    squares = -np.expm1(-shared.distances(shared.old, shared.new))
+    now = np.append(np.flatnonzero((found >= 0) & (weight > 0)), -1)
+    was = np.append(found[now[:-1]], -1)
+    # Two samples of one population differ by chance, the more the more values they hold.
+    free = np.count_nonzero(old[was] + new[now], axis=1) + (-1 if shared.old.moments is None else 1)
+    chance = free / 8 * (ratio(1, old[was].sum(axis=1)) + ratio(1, new[now].sum(axis=1)))
+    chance *= min(old[-1].sum(), new[-1].sum()) > len(old[-1])  # Weights may not be counts.
+    *inside, overall = np.maximum(squares[was, now] - chance, 0).tolist()
+    within = float(np.average(inside, weights=weight[now[:-1]]) ** 0.5) if inside else None
+    distance = overall**0.5
+    return Drift(shared.column.name, distance, within, distance >= DRIFTED, _largest_change(shared))
+
+
+def _largest_change(shared: Shared) -> str:
+    old, new = (ratio(side.counts[-1], side.counts[-1].sum()) for side in (shared.old, shared.new))
+    place = int(np.abs(np.sqrt(new) - np.sqrt(old)).argmax())
+    if shared.old.moments is None or shared.new.moments is None:
+        text = f"{short(shared.labels[place])}: {percent(old[place])} to {percent(new[place])}"
+        return "none" if old[place] == new[place] else text
+    cells = np.array([shared.old.moments[-1], shared.new.moments[-1]])
+    spreads = np.sqrt(ratio(cells[:, SQUARES], cells[:, SEEN]))
+    parts = []
+    if cells[:, SEEN].all():
+        means = [amount(mean, shared.column, spreads[0]) for mean in cells[:, MEAN]]
+        parts.append(f"mean: {means[0]} to {means[1]}")
+        if spreads.max() > 1.2 * spreads.min():
+            parts.append(f"standard deviation: {spreads[0]:.3g} to {spreads[1]:.3g}")
+    if abs(new[0] - old[0]) >= 0.005 or not parts:
+        parts.append(f"missing: {percent(old[0])} to {percent(new[0])}")
+    return "; ".join(parts)

@@ -1,0 +1,66 @@
+"""The segments side by side, in the values and numbers that tell them apart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import rel_entr
+
+from tallytree.arrays import Floats, Ints
+from tallytree.birch.features import SEEN
+from tallytree.explain.profiles import Categories, Profile, Quantities
+from tallytree.explain.traits import WEAKEST
+from tallytree.explain.wording import percent
+
+MOST_COLUMNS = 25
+_MOST_VALUES = 6
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    overall: str
+    cells: list[tuple[str, float]]
+    """For each segment a figure, and from -1 to 1 how far it lies below or above the overall."""
+
+
+def heat_map(
+    columns: Sequence[Categories | Quantities], segments: Ints
+) -> list[tuple[Profile, list[Line]]]:
+    """The clustered columns that matter most, and then the profiled ones."""
+    ranked = sorted(columns, key=lambda column: -column.importance)
+    telling = [c for c in ranked if c.clustered and c.importance >= WEAKEST / 4]
+    shown = telling[:MOST_COLUMNS] + [c for c in ranked if not c.clustered][:MOST_COLUMNS]
+    return [(column, _lines(column, segments)) for column in shown]
+
+
+def _lines(column: Categories | Quantities, segments: Ints) -> list[Line]:
+    if isinstance(column, Quantities):
+        present = column.moments[segments, SEEN] > 0
+        cells = [
+            (column.say(column.means[s]), float(np.tanh(column.shifts[s] / 1.5)))
+            if has
+            else ("", 0)
+            for s, has in zip(segments, present, strict=True)
+        ]
+        nulls = [_shares(column, 0, "missing", segments)] if column.overall[0] > 1e-9 else []
+        return [Line("mean", column.say(column.means[-1]), cells), *nulls]
+    shares, used = column.shares[segments], np.flatnonzero(column.overall)
+    if len(used) == 2:
+        slots = used[[column.overall[used].argmin()]]
+    else:
+        # A value that marks any one segment is worth a line, however small that segment is.
+        marks: Floats = (rel_entr(shares, column.overall) - shares + column.overall).max(axis=0)
+        slots = used[np.argsort(-marks[used], kind="stable")[:_MOST_VALUES]]
+        slots = slots[marks[slots] >= 0.1 * marks.max()]
+        slots = slots[np.argsort(-column.overall[slots], kind="stable")]
+    return [_shares(column, slot, column.label(slot), segments) for slot in slots.tolist()]
+
+
+def _shares(column: Profile, place: int, label: str, segments: Ints) -> Line:
+    overall = column.overall[place]
+    cells = [
+        (percent(share) if share >= 0.0095 or not share else "<1%", float(1.4 * (share - overall)))
+        for share in column.shares[segments, place]
+    ]
+    return Line(label, percent(overall), [(text, min(max(heat, -1), 1)) for text, heat in cells])

@@ -1,0 +1,71 @@
+"""Which of a new model's segments are an older model's, so that they keep number and name.
+
+Segments are compared by what their rows hold, never by size. An old and a new segment are the
+same if they are much closer to each other than one of them is to any other of its own model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from tallytree.arrays import Floats, Ints
+from tallytree.errors import TallytreeError, listing
+from tallytree.explain.describe import titles
+from tallytree.explain.likeness import Shared, Side, shared_columns
+from tallytree.segments import Segments
+
+CLOSER = 0.5
+"""The greatest distance between one segment's two versions, over that to the nearest other."""
+
+NEXT = "next_number"
+"""In a model's details: no segment of its forerunners had this number, or a higher one."""
+
+
+def forerunners(old: Segments, new: Segments, columns: Sequence[Shared]) -> Ints:
+    """For each new segment, the old one that it continues, or -1."""
+    columns = [column for column in columns if column.clustered]
+    if not columns:
+        raise TallytreeError(
+            f"The two models cluster on no column in common: the old one has "
+            f"{listing(old.active.layout.plan.read, 4)}. Give two models of the same table."
+        )
+    # What all pairs have in common in a column is its own drift, and says nothing of any pair.
+    across = np.zeros((len(old), len(new)))
+    for column in columns:
+        gaps = _gaps(column, column.old, column.new)
+        across += gaps - gaps.min()
+    rivals = []
+    for sides in ([c.old for c in columns], [c.new for c in columns]):
+        within = np.asarray(sum(map(_gaps, columns, sides, sides)))
+        np.fill_diagonal(within, np.inf)
+        rivals.append(np.nan_to_num(within.min(axis=1), posinf=0))
+    limit = CLOSER * np.maximum.outer(*rivals) + 1e-9
+    fit = np.maximum(1 - across / limit, 0)
+    was, now = linear_sum_assignment(fit, maximize=True)
+    found = np.full(len(new), -1)
+    found[now] = np.where(fit[was, now] > 0, was, -1)
+    return found
+
+
+def _gaps(column: Shared, one: Side, other: Side) -> Floats:
+    """Between segments. Damped, so that no column decides alone; far numbers still count more."""
+    distances = column.distances(one, other)[:-1, :-1]
+    return -np.expm1(-distances) if one.moments is None else np.log1p(distances)
+
+
+def matched(new: Segments, old: Segments) -> Segments:
+    """The number of a segment that went is never given out again."""
+    found = forerunners(old, new, list(shared_columns(old, new)))
+    recorded = old.details.get(NEXT)
+    first = max(int(old.numbers.max()) + 1, recorded if isinstance(recorded, int) else 0)
+    fresh = [s for s in np.argsort(-new.tallies.weight, kind="stable") if found[s] < 0]
+    numbers, before = old.numbers[found], titles(old)
+    numbers[fresh] = first + np.arange(len(fresh))
+    names = tuple(
+        old.names[was] or own or before[was] if was >= 0 else own
+        for own, was in zip(new.names, found.tolist(), strict=True)
+    )
+    details = new.details | {NEXT: first + len(fresh)}
+    return replace(new, numbers=numbers, names=names, details=details, matched=True)

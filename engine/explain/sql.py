@@ -1,0 +1,236 @@
+"""A SELECT that labels rows as `predict` does.
+
+It follows the kernels step by step: values become codes, numbers are scaled, each component's
+score is added up in the scorer's order, and the first best one wins. All arithmetic is in doubles
+and every constant is exact, so even ties fall the same way.
+"""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.arrays import Floats
+from tallytree.encoding.blocks import HUGE
+from tallytree.encoding.columns import MICROSECONDS_A_DAY, TYPES, Column
+from tallytree.encoding.scale import REACH
+from tallytree.errors import TallytreeError, listing, one_of
+from tallytree.explain.describe import titles
+from tallytree.explain.dialects import DIALECTS, Dialect, Postgres
+from tallytree.reduced import free_name
+from tallytree.segments import Segments
+
+MOST_COLUMNS = 800
+MOST_COMPONENTS = 1600
+MOST_TERMS = 50_000
+"""DuckDB nests 1,000 operators and PostgreSQL selects 1,664 values. Terms take time to plan."""
+
+_DATED = ("date", "timestamp")
+_SQL_TYPES = {"text": "text", "float": "double", "binary": "varbinary", "boolean": "boolean"}
+
+Step = dict[str, str]
+"""Named expressions, which may use those of earlier steps."""
+
+
+def to_sql(
+    segments: Segments,
+    table: str,
+    dialect: str = "duckdb",
+    *,
+    column: str | None = None,
+    names: bool = False,
+    **unknown: Any,
+) -> str:
+    """`column` names the label. `names` adds a column with the segment's name."""
+    if unknown:
+        raise TallytreeError(f"to_sql has no option {listing(unknown)}. It takes column and names.")
+    speech = DIALECTS[
+        one_of("dialect", "postgres" if dialect == "postgresql" else dialect, DIALECTS)
+    ]
+    parts, taken = _parts(table), [c.name for c in segments.leaves.layout.plan.columns]
+    if column is not None and not (isinstance(column, str) and column and column.isprintable()):
+        raise TallytreeError(f"column must be a name for the label, not {column!r}.")
+    _check(segments, speech)
+    label = column or free_name("cluster", taken)
+    prefix = next(
+        start
+        for start in (f"tt{n or ''}_" for n in count())
+        if not any(name.lower().startswith(start) for name in (*taken, *parts, label))
+    )
+    steps = _Writer(segments, speech, prefix).steps()
+    added = {label: f"{prefix}label"}
+    if names:
+        pairs = sorted(zip(segments.numbers.tolist(), titles(segments), strict=True))
+        cases = (f"WHEN {n} THEN {speech.text(name) or 'NULL'}" for n, name in pairs)
+        added[free_name(f"{label}_name", taken)] = f"CASE {prefix}label {' '.join(cases)} END"
+    outputs = ", ".join(f"{value} AS {speech.identifier(name)}" for name, value in added.items())
+    source = f"{'.'.join(map(speech.identifier, parts))} AS {prefix}row"
+
+    def listed(step: Step) -> str:
+        return ",\n".join(f"    {value} AS {name}" for name, value in step.items())
+
+    if isinstance(speech, Postgres):
+        # OFFSET 0 keeps the planner from copying an expression to every place that uses it.
+        joins = (
+            f"CROSS JOIN LATERAL (\n  SELECT\n{listed(step)}\n  OFFSET 0\n) AS {prefix}step{i}"
+            for i, step in enumerate(steps)
+        )
+        return "\n".join([f"SELECT {prefix}row.*, {outputs}", f"FROM {source}", *joins])
+    *origins, last = source, *(f"{prefix}step{i}" for i in range(len(steps)))
+    queries = (
+        f"{prefix}step{i} AS (\n  SELECT *,\n{listed(step)}\n  FROM {origin}\n)"
+        for i, (step, origin) in enumerate(zip(steps, origins, strict=True))
+    )
+    own = speech.without([name for step in steps for name in step])
+    return f"WITH {', '.join(queries)}\nSELECT {own}, {outputs}\nFROM {last}"
+
+
+def _parts(table: str) -> list[str]:
+    """SQL quotes the parts of a name as CSV quotes fields."""
+    usable = isinstance(table, str) and table.isprintable() and len(table) < 4096
+    parts = next(csv.reader([table], delimiter="."), []) if usable else []
+    if not 1 <= len(parts) <= 3 or not all(parts):
+        raise TallytreeError(f"{table!r} is not a table's name. Give name or schema.name.")
+    return parts
+
+
+def _check(segments: Segments, speech: Dialect) -> None:
+    names, components = segments.active.layout.plan.read, len(segments.scorer)
+    if (
+        len(names) > MOST_COLUMNS
+        or components > MOST_COMPONENTS
+        or len(names) * components > MOST_TERMS
+    ):
+        raise TallytreeError(
+            f"This model scores {len(names):,} columns for each of {components:,} groups. SQL "
+            f"takes {MOST_COLUMNS:,} columns, {MOST_COMPONENTS:,} groups, and {MOST_TERMS:,} of "
+            "one times the other. Use a smaller model, or write the labels with assign."
+        )
+    spellings = Counter(c.name.lower() for c in segments.leaves.layout.plan.columns)
+    clashing = [name for name in names if spellings[name.lower()] > 1]
+    if clashing and not isinstance(speech, Postgres):
+        raise TallytreeError(
+            f"{speech.name} cannot tell {listing(clashing)} from a name that differs only in "
+            "letter case. Rename the column and summarize again."
+        )
+
+
+class _Writer:
+    def __init__(self, segments: Segments, speech: Dialect, prefix: str) -> None:
+        self._segments, self._layout = segments, segments.active.layout
+        self._speech, self._double, self._prefix = speech, speech.double, prefix
+        self._strangers = bool(self._layout.texts) and not segments.active.pooled.any()
+        """Whether a row can be wholly unknown. A pool takes in any value."""
+
+    def steps(self) -> list[Step]:
+        layout, scorer, prefix = self._layout, self._segments.scorer, self._prefix
+        steps: list[Step] = [{}, {}, {}, {}]
+        terms = [[self._double(bias)] for bias in scorer.bias]
+        unknown = []
+        for j, column in enumerate(layout.texts):
+            code, table = f"{prefix}code{j}", scorer.table[layout.slots(j)]
+            steps[0][code], kept = self._code(column, layout.values[j], table)
+            unknown.append(f"{code} = 1")
+            for own, scores in zip(terms, table[kept].T, strict=True):
+                own += self._lookup(code, scores)
+        for j, column in enumerate(layout.numbers):
+            steps[0][z := f"{prefix}number{j}"] = self._number(column)
+            unknown.append(f"{z} IS NULL")
+            z = self._scaled(j, z, steps[1:])
+            for own, *curve in zip(
+                terms, scorer.centre[j], scorer.bend[j], scorer.peak[j], strict=True
+            ):
+                centre, bend, peak = map(self._double, curve)
+                own.append(f"COALESCE({peak} - {bend} * (({z} - {centre}) * ({z} - {centre})), 0)")
+        scores = {f"{prefix}score{c}": "\n      + ".join(own) for c, own in enumerate(terms)}
+        label = self._winner(list(scores))
+        if self._strangers:
+            label = f"CASE WHEN {' AND '.join(unknown)} THEN -1\n    ELSE {label} END"
+        return [step for step in (*steps, scores, {f"{prefix}label": label}) if step]
+
+    def _winner(self, scores: Sequence[str]) -> str:
+        labels = self._segments.label_of
+        if len(scores) == 1:
+            return str(labels[0])
+        cases = "".join(f"\n      WHEN {s} THEN {labels[c]}" for c, s in enumerate(scores))
+        return f"CASE GREATEST({', '.join(scores)}){cases}\n    END"
+
+    def _source(self, column: Column) -> str:
+        value = self._speech.column(f"{self._prefix}row", column.name)
+        return self._speech.microseconds.format(value) if column.kind in _DATED else value
+
+    def _code(self, column: Column, values: pa.Array, table: Floats) -> tuple[str, list[int]]:
+        """An expression for a value's code, from 1, and the slot that each code stands for.
+
+        Values that score alike share a code. The first is for values that have no slot.
+        """
+        speech, value = self._speech, self._source(column)
+        if column.kind in _SQL_TYPES:
+            value = speech.cast(value, _SQL_TYPES[column.kind])
+        if column.kind == "text":
+            value += speech.collation
+        elif column.kind == "float":
+            value = f"CASE WHEN ABS({value}) <= {self._double(np.inf)} THEN {value} END"
+        elif column.kind in _DATED:
+            values = values.cast(TYPES["timestamp"], safe=False).cast(pa.int64())
+        kept, cases, null = [0], [], 1
+        codes = {} if self._strangers else {table[0].tobytes(): 1}
+        for slot, known in enumerate(values.to_pylist(), 1):
+            if (code := codes.setdefault(table[slot].tobytes(), len(kept) + 1)) > len(kept):
+                kept.append(slot)
+            if known is None:
+                null = code
+            elif code > 1 and (constant := self._constant(known)) is not None:
+                cases.append(f"\n      WHEN {constant} THEN {code}")
+        rest = "1" if null == 1 else f"CASE WHEN ({value}) IS NULL THEN {null} ELSE 1 END"
+        return f"CASE {value}{''.join(cases)}\n      ELSE {rest} END" if cases else rest, kept
+
+    def _constant(self, value: Any) -> str | None:
+        if isinstance(value, str):
+            return self._speech.text(value)
+        if isinstance(value, bytes):
+            return self._speech.binary(value)
+        return self._double(value) if isinstance(value, float) else str(value).upper()
+
+    def _lookup(self, code: str, scores: Floats) -> list[str]:
+        """The term for one column and component; none where it is always 0."""
+        usual = Counter(scores.tolist()).most_common(1)[0][0]
+        others = np.flatnonzero(scores != usual)
+        if not len(others):
+            return [self._double(usual)] if usual else []
+        if len(others) > 1 and (quick := self._speech.lookup(code, scores.tolist())):
+            return [quick]
+        cases = " ".join(f"WHEN {i + 1} THEN {self._double(scores[i])}" for i in others)
+        return [f"CASE {code} {cases} ELSE {self._double(usual)} END"]
+
+    def _number(self, column: Column) -> str:
+        """In the user's units; null for NaN, for infinities and for what is nearly so."""
+        speech, value = self._speech, self._source(column)
+        value = speech.cast(
+            speech.cast(value, "int") if column.kind == "boolean" else value, "double"
+        )
+        if column.kind in _DATED:
+            value = f"{value} / {self._double(MICROSECONDS_A_DAY)}"
+        # PostgreSQL raises an error where a square is too small for a double.
+        tiny = f"WHEN ABS({value}) < 1e-145 THEN 0 " if isinstance(speech, Postgres) else ""
+        return f"CASE {tiny}WHEN ABS({value}) <= {self._double(HUGE)} THEN {value} END"
+
+    def _scaled(self, j: int, value: str, steps: Sequence[Step]) -> str:
+        """Add the steps of `encoding.scale` for one column, and give the name of the last."""
+        scale, double = self._layout.scale, self._double
+        u = f"{self._prefix}shifted{j}"
+        steps[0][u] = f"({value} - {double(scale.centre[j])}) / {double(scale.spread[j])}"
+        if scale.gain[j] > 0:
+            logged = f"SIGN({u}) * ({double(scale.gain[j])} * LN(1 + ABS({u})))"
+            steps[1][u := f"{self._prefix}logged{j}"] = logged
+        if np.isfinite(scale.knee[j]):
+            knee = double(scale.knee[j])
+            beyond = f"(ABS({u}) - {knee})"
+            far = f"SIGN({u}) * ({knee} + {beyond} / (1 + {beyond} / {double(REACH)}))"
+            bent = f"CASE WHEN ABS({u}) > {knee} THEN {far} ELSE {u} END"
+            steps[2][u := f"{self._prefix}bent{j}"] = bent
+        return u
