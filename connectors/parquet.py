@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tallytree.arrays import memory_pool
 from tallytree.connectors.columns import declare, rows_per_batch
 from tallytree.connectors.discovery import Found
 from tallytree.connectors.files import FilePart
@@ -96,7 +97,7 @@ class ParquetPart(FilePart):
         def read(piece: ParquetPiece, start: int) -> list[pa.RecordBatch]:
             batches = cut(piece.stored_batches(coded), within(runs, start, piece.rows))
             # A copy, because a slice would keep its whole batch alive.
-            copies = (pa.concat_batches([batch], _memory_pool()) for batch in batches)
+            copies = (pa.concat_batches([batch], memory_pool()) for batch in batches)
             return [self.complete(batch, request) for batch in copies]
 
         with ThreadPoolExecutor(2) as pool:
@@ -168,7 +169,7 @@ class ParquetPiece(Piece):
     ) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(self.part.key) as handle:
             leaves = [leaf for name in names for leaf in footer.leaves[name]]
-            reader = pq.ParquetReader(_memory_pool())
+            reader = pq.ParquetReader(memory_pool())
             reader.open(
                 handle,
                 metadata=footer.metadata,
@@ -179,13 +180,6 @@ class ParquetPiece(Piece):
                 arrow_extensions_enabled=True,
             )
             yield from reader.iter_batches(size, self.groups, leaves, use_threads=False)
-
-
-def _memory_pool() -> pa.MemoryPool:
-    """Arrow's default, mimalloc, keeps about 50 MB more for each thread that has decoded."""
-    if "jemalloc" in pa.supported_memory_backends():
-        return pa.jemalloc_memory_pool()
-    return pa.default_memory_pool()
 
 
 def _check_text(batch: pa.RecordBatch, path: str) -> None:

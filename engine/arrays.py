@@ -1,16 +1,19 @@
 """Names for the array types that kernels exchange."""
 
+import math
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Codes = NDArray[np.uint16]
+Int32s = NDArray[np.int32]
 Mask = NDArray[np.bool_]
-Labels = NDArray[np.int32]
+Labels = Int32s
 
 
 def grid(columns: int, rows: int, dtype: Any) -> NDArray[Any]:
@@ -20,6 +23,22 @@ def grid(columns: int, rows: int, dtype: Any) -> NDArray[Any]:
     two apart, where they would compete for one cache set.
     """
     return np.zeros((columns, padded(rows)), dtype)
+
+
+def memory_pool() -> pa.MemoryPool:
+    """Arrow's default, mimalloc, keeps about 50 MB more for each thread that has used it."""
+    if "jemalloc" in pa.supported_memory_backends():
+        return pa.jemalloc_memory_pool()
+    return pa.default_memory_pool()
+
+
+def blank(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Like `np.empty`, but starting on a cache line, and from a pool that reuses its pages.
+
+    malloc hands a block's arrays back to the system, and faulting them in again is slow.
+    """
+    space = pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize, memory_pool())
+    return np.ndarray(shape, dtype, space)
 
 
 def padded(rows: int) -> int:

@@ -7,7 +7,7 @@ from math import log
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Codes, Floats, Ints
+from tallytree.arrays import Codes, Floats, Ints, blank
 from tallytree.cmtree.mismatch import runs_of
 from tallytree.encoding.blocks import Block, pack
 from tallytree.encoding.codes import OTHER_CODE, joined, offsets_of, translate
@@ -34,8 +34,8 @@ MOST_WEIGHT = 2**53
 NUMERIC_WEIGHT = 0.5
 """Two random values of a standardized column then lie one mismatch apart."""
 
-REFIT = 1.25
-"""The scale is fitted anew whenever the rows have grown by this factor."""
+REFIT, DRIFT_REFIT = 3.0, 1.25
+"""The scale is fitted anew whenever the rows have grown by a factor: the second if they drift."""
 
 
 def empty_tree(plan: Plan, shape: Shape, offsets: Ints) -> Tree:
@@ -109,7 +109,7 @@ class Tally:
         if len(block):
             self._check_room(block.weight.sum())
             self._encode(block, team)
-            scaled, coords = np.empty_like(block.numbers), np.empty(block.numbers.shape, np.float32)
+            scaled, coords = (blank(block.numbers.shape, t) for t in (np.float64, np.float32))
             if numbers := self.budget.numbers:
                 self._follow_numbers(block, stop)
                 stretch = self.tree.leaves.features.stretch
@@ -167,13 +167,27 @@ class Tally:
             block.numbers[:, : len(block)], block.weight, priorities(self.position, block.weight)
         )
         self.sketch = before.join(seen, self.budget.sketch_rows)
-        grown = int(log(stop, REFIT)) > int(log(self.position + 0.5, REFIT))
-        first_spread = (self.sketch.high > self.sketch.low) & ~(before.high > before.low)
-        if grown or first_spread.any():
+
+        def grown(factor: float) -> bool:
+            return int(log(stop, factor)) > int(log(self.position + 0.5, factor))
+
+        if (
+            grown(REFIT)
+            or ((self.sketch.high > self.sketch.low) & ~(before.high > before.low)).any()
+            or (grown(DRIFT_REFIT) and before.differs_from(seen))
+        ):
             self.refit()
 
     def _encode(self, block: Block, team: Team) -> None:
         """Replace the block's indices by codes, after making room for its new values."""
+        table, offsets = joined([self._lookup(*column) for column in enumerate(block.values)])
+        if not table.all():
+            self._recode(self._learn(block))
+            table, offsets = joined([self._lookup(*column) for column in enumerate(block.values)])
+        team.split(translate, self.budget.texts, block.indices, len(block), table, offsets)
+
+    def _learn(self, block: Block) -> dict[int, Floats]:
+        """For each column in which some row has no code, the block's weight by value."""
         coming = {}
         for j, (dictionary, values) in enumerate(zip(self.dictionaries, block.values, strict=True)):
             if (lookup := self._lookup(j, values)).all():
@@ -181,9 +195,7 @@ class Tally:
             weight = np.bincount(block.indices[j, : len(block)], block.weight, len(values))
             if not lookup[used := weight > 0].all():
                 [coming[j]] = dictionary.learn(values.filter(used), weight[used])
-        self._recode(coming)
-        lookups = joined([self._lookup(j, values) for j, values in enumerate(block.values)])
-        team.split(translate, self.budget.texts, block.indices, len(block), *lookups)
+        return coming
 
     def _lookup(self, j: int, values: pa.Array) -> Codes:
         known = self._lookups.get(j)

@@ -7,17 +7,19 @@ import numpy as np
 from tallytree.arrays import Singles
 from tallytree.birch.features import SCALED_SQUARES, SEEN, Features
 from tallytree.jit import inner, step
-from tallytree.simd import add_squares
+from tallytree.simd import add_known_squares, add_squares
 
 
 @inner
-def add_distances(total: Any, centres: Singles, strip: int, coords: Singles, i: int) -> Any:
-    """Add the squared Euclidean distance between point i and each centre in a strip."""
-    first = strip * centres.shape[1]
-    for j in range(coords.shape[0]):
-        value = coords[j, np.uint64(i)]
-        if not np.isnan(value):
-            total = add_squares(total, centres, first + j, value)
+def add_distances(
+    total: Any, many: Singles, first: int, coords: Singles, i: int, holes: bool
+) -> Any:
+    """Add the squared distances between point i and many others: a vector a column, from `first`
+    on. Without `holes`, no value on either side is missing."""
+    for j in range(coords.shape[0] if holes else 0):
+        total = add_known_squares(total, many, first + j, coords[j, np.uint64(i)])
+    for j in range(0 if holes else coords.shape[0]):
+        total = add_squares(total, many, first + j, coords[j, np.uint64(i)])
     return total
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, Singles
+from tallytree.arrays import Floats, Int32s, Ints, Singles
 from tallytree.jit import inner, step
 
 SEEN, MEAN, SQUARES, SCALED_MEAN, SCALED_SQUARES = range(5)
@@ -70,19 +70,22 @@ def add_row(
 
 
 @step
-def add_entry(features: Features, entry: int, other: Features, source: int, keep: float) -> None:
-    """Set an entry to `keep` (0 or 1) times itself plus another, with its centre."""
+def add_entries(
+    features: Features, entry: int, other: Features, sources: Ints, keep: float
+) -> None:
+    """Set an entry to `keep` (0 or 1) times itself plus some others, with its centre."""
     for j in range(features.moments.shape[0]):
         cell = features.moments[j, entry]
         for field in range(FIELDS):
             cell[field] *= keep
-        _join(cell, other.moments[j, source])
+        for source in sources:
+            _join(cell, other.moments[j, source])
         find_centre(features, j, entry)
 
 
 @inner
 def tally_column(
-    features: Features, j: int, raw: Floats, scaled: Floats, weight: Floats, entry: Ints
+    features: Features, j: int, raw: Floats, scaled: Floats, weight: Floats, entry: Int32s
 ) -> None:
     """Take in column j of every row whose entry is not negative. Centres go stale."""
     for row in range(len(entry)):

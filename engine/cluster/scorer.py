@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Ints
+from tallytree.arrays import Codes, Floats, Ints, blank
 from tallytree.jit import kernel
-from tallytree.simd import SCORES, add_parabolas, add_scores, no_scores, store
+from tallytree.simd import SCORES, add_parabolas, add_scores, highest, no_scores, store
 
 
 class _Packed(NamedTuple):
@@ -48,35 +48,34 @@ class Scorer:
 
     @cached_property
     def _packed(self) -> _Packed:
-        def grouped(array: Floats) -> Floats:
+        def grouped(array: Floats, filler: float = 0.0) -> Floats:
             groups = -(-len(self) // SCORES)
-            filled = np.zeros((*array.shape[:-1], groups * SCORES))
+            filled = np.full((*array.shape[:-1], groups * SCORES), filler)
             filled[..., : len(self)] = array
-            split = filled.reshape(*array.shape[:-1], groups, SCORES)
-            return np.ascontiguousarray(np.moveaxis(split, -2, 0))
+            packed = blank((groups, *array.shape[:-1], SCORES), np.float64)
+            packed[:] = np.moveaxis(filled.reshape(*array.shape[:-1], groups, SCORES), -2, 0)
+            return packed
 
         curves = np.stack([self.centre, self.bend, self.peak], axis=1)
-        return _Packed(grouped(self.bias), grouped(self.table), grouped(curves))
+        return _Packed(grouped(self.bias, -np.inf), grouped(self.table), grouped(curves))
 
     def best(self, offsets: Ints, codes: Codes, scaled: Floats, count: int) -> tuple[Ints, Floats]:
         """The best component of each of the first `count` rows, and its score."""
-        best, top = np.empty(count, np.int64), np.empty(count)
-        scratch = np.empty((1, self._packed.bias.size))
-        _score(self._packed, len(self), offsets, codes, scaled, 0, scratch, best, top)
+        best, top = blank((count,), np.int64), blank((count,), np.float64)
+        _score(self._packed, offsets, codes, scaled, 0, np.empty((0, 0)), best, top)
         return best, top
 
     def scores(self, offsets: Ints, codes: Codes, scaled: Floats, rows: range) -> Floats:
         """Every component's score, of shape (rows, components)."""
         best, top = np.empty(len(rows), np.int64), np.empty(len(rows))
         scores = np.empty((len(rows), self._packed.bias.size))
-        _score(self._packed, len(self), offsets, codes, scaled, rows.start, scores, best, top)
+        _score(self._packed, offsets, codes, scaled, rows.start, scores, best, top)
         return scores[:, : len(self)]
 
 
 @kernel
 def _score(
     packed: _Packed,
-    components: int,
     offsets: Ints,
     codes: Codes,
     scaled: Floats,
@@ -85,10 +84,10 @@ def _score(
     best: Ints,
     top: Floats,
 ) -> None:
-    """`scores` has a line for each row, or one line that all rows use in turn."""
+    """`scores` has a line for each row, or none."""
     groups, slots, numbers = packed.table.shape[0], packed.table.shape[1], scaled.shape[0]
     for index in range(len(best)):
-        row, line = np.uint64(first + index), scores[min(index, len(scores) - 1)]
+        row, leader, lead = np.uint64(first + index), 0, -np.inf
         for group in range(groups):
             total = add_scores(no_scores(), packed.bias, group)
             for j in range(codes.shape[0]):
@@ -97,10 +96,9 @@ def _score(
                 if not np.isnan(scaled[j, row]):
                     curve = 3 * (group * numbers + j)
                     total = add_parabolas(total, packed.curves, curve, scaled[j, row])
-            store(total, line, group)
-        leader, lead = 0, line[0]
-        for component in range(1, components):
-            ahead = line[component] > lead
-            leader = component if ahead else leader
-            lead = line[component] if ahead else lead
+            if len(scores):
+                store(total, scores, index * groups + group)
+            lane, score = highest(total)
+            leader = group * SCORES + lane if score > lead else leader
+            lead = score if score > lead else lead
         best[index], top[index] = leader, lead

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Ints
+from tallytree.arrays import Codes, Floats, Int32s, Ints
 from tallytree.jit import inner, step
 
 
@@ -24,24 +24,45 @@ class Counts(NamedTuple):
     modes: Codes  # (columns, entries)
 
 
+class Scratch(NamedTuple):
+    fresh: Codes  # (codes, 1 + entries): zeros between uses, but for the first, a bin for misses
+    places: np.ndarray  # of some rows in `fresh`
+    most: Floats  # (entries,)
+
+
+def scratch_for(counts: Counts, entries: int, weight: Floats) -> Scratch:
+    """A pass over a column's whole table pays only where the rows are not far fewer."""
+    sizes = np.diff(counts.offsets)
+    codes = sizes[sizes * entries <= 6 * len(weight)].max(initial=0)
+    plain = codes and (weight == 1).all()
+    fresh = np.zeros((codes if plain else 0, 1 + entries), np.uint16)
+    return Scratch(fresh, np.empty(1024, np.uint32), np.empty(entries))
+
+
+@inner
+def _count(table: Floats, modes: Codes, entry: int, code: int, weight: float) -> None:
+    """Count a value in one column's lines of the table, and keep the entry's mode current."""
+    mode = modes[entry]
+    table[code, entry] += weight
+    lead = table[code, entry] - table[mode, entry]
+    modes[entry] = code if lead > 0 or (lead == 0 and code < mode) else mode
+
+
 @step
 def add_row(counts: Counts, entry: int, codes: Codes, row: int, weight: float) -> None:
-    """Count one row, and keep the entry's modes current."""
     for j in range(codes.shape[0]):
-        first, code, mode = counts.offsets[j], codes[j, row], counts.modes[j, entry]
-        counts.table[first + code, entry] += weight
-        lead = counts.table[first + code, entry] - counts.table[first + mode, entry]
-        if lead > 0 or (lead == 0 and code < mode):
-            counts.modes[j, entry] = code
+        _count(counts.table[counts.offsets[j] :], counts.modes[j], entry, codes[j, row], weight)
 
 
 @step
-def add_entry(counts: Counts, entry: int, other: Counts, source: int, keep: float) -> None:
-    """Set an entry to `keep` (0 or 1) times itself plus another, with its modes."""
+def add_entries(counts: Counts, entry: int, other: Counts, sources: Ints, keep: float) -> None:
+    """Set an entry to `keep` (0 or 1) times itself plus some others, with its modes."""
     for j in range(counts.modes.shape[0]):
         first, most = counts.offsets[j], -1.0
         for slot in range(first, counts.offsets[j + 1]):
-            count = keep * counts.table[slot, entry] + other.table[slot, source]
+            count, line = keep * counts.table[slot, entry], other.table[slot]
+            for source in sources:
+                count += line[np.uint64(source)]
             counts.table[slot, entry] = count
             if count > most:
                 most = count
@@ -49,12 +70,44 @@ def add_entry(counts: Counts, entry: int, other: Counts, source: int, keep: floa
 
 
 @inner
-def tally_column(counts: Counts, j: int, codes: Codes, weight: Floats, entry: Ints) -> None:
-    """Count column j of every row whose entry is not negative. Modes go stale."""
-    table, column = counts.table[counts.offsets[j] :], codes[j]
-    for row in range(len(entry)):
+def _weigh(line: Floats, code: int, modes: Codes, most: Floats) -> None:
+    """Make `code` the mode of the entries that hold more of it than `most`, their best so far."""
+    for entry in range(len(most)):
+        leads = code == 0 or line[entry] > most[entry]
+        modes[entry] = np.uint16(code) if leads else modes[entry]
+        most[entry] = line[entry] if leads else most[entry]
+
+
+@step
+def tally_column(
+    counts: Counts, j: int, column: Codes, weight: Floats, entry: Int32s, scratch: Scratch
+) -> None:
+    """Count column j of every row whose entry is not negative.
+
+    Rows of weight 1 are first counted in a table small enough for the cache, if their column fits
+    it. The first row never is, so that 16 bits are enough for a block of 65,536.
+    """
+    table, modes = counts.table[counts.offsets[j] : counts.offsets[j + 1]], counts.modes[j]
+    fresh, places, most = scratch
+    direct = 1 if len(table) <= len(fresh) else len(entry)
+    for row in range(direct):
         if entry[row] >= 0:
-            table[column[row], np.uint64(entry[row])] += weight[row]
+            _count(table, modes, np.uint32(entry[row]), column[row], weight[row])
+    if direct == len(entry):
+        return
+    cells, width = fresh.reshape(-1), np.int32(fresh.shape[1])
+    for first in range(1, len(entry), len(places)):
+        codes, entries = column[first:], entry[first : first + len(places)]
+        for i in range(len(entries)):
+            places[i] = codes[i] * width + max(entries[i] + np.int32(1), np.int32(0))
+        for i in range(len(entries)):
+            cells[places[i]] += np.uint16(1)
+    for code in range(len(table)):
+        line, more = table[code], fresh[code, 1:]
+        for index in range(len(more)):
+            line[index] += more[index]
+            more[index] = 0
+        _weigh(line, code, modes, most)
 
 
 @inner
@@ -69,11 +122,5 @@ def fold_column(counts: Counts, j: int, other: Counts, entry: Ints) -> None:
 @step
 def find_modes(counts: Counts, j: int, most: Floats) -> None:
     """Recompute column j's modes for the first len(most) entries; `most` is scratch."""
-    modes, first = counts.modes[j], counts.offsets[j]
-    for entry in range(len(most)):
-        most[entry] = -1.0
-    for code in range(counts.offsets[j + 1] - first):
-        line = counts.table[first + code]
-        for entry in range(len(most)):
-            modes[entry] = np.uint16(code) if line[entry] > most[entry] else modes[entry]
-            most[entry] = max(line[entry], most[entry])
+    for code in range(counts.offsets[j + 1] - counts.offsets[j]):
+        _weigh(counts.table[counts.offsets[j] + code], code, counts.modes[j], most)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tallytree.arrays import Codes, Floats, Ints, Singles
 from tallytree.jit import inner
-from tallytree.simd import add_mismatches, add_weighted, no_mismatches
+from tallytree.simd import add_weighted, all_mismatches, drop_matches
 
 
 class Runs(NamedTuple):
@@ -25,12 +25,12 @@ def runs_of(weights: Floats) -> Runs:
 
 
 @inner
-def add_distances(total: Any, runs: Runs, modes: Codes, strip: int, codes: Codes, i: int) -> Any:
-    """Add the mismatches between point i and each mode in a strip."""
-    first = strip * modes.shape[1]
+def add_distances(total: Any, runs: Runs, many: Codes, first: int, codes: Codes, i: int) -> Any:
+    """Add the mismatches between point i and many others: a vector a column, from `first` on."""
     for run in range(len(runs.weight)):
-        count = no_mismatches()
-        for j in range(runs.bounds[run, 0], runs.bounds[run, 1]):
-            count = add_mismatches(count, modes, first + j, codes[np.uint64(j), np.uint64(i)])
+        start, stop = runs.bounds[run, 0], runs.bounds[run, 1]
+        count = all_mismatches(total, many, stop - start)
+        for j in range(start, stop):
+            count = drop_matches(count, many, first + j, codes[np.uint64(j), np.uint64(i)])
         total = add_weighted(total, count, runs.weight[run])
     return total

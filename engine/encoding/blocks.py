@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tallytree.arrays import Codes, Floats, grid
+from tallytree.arrays import Codes, Floats, blank, padded
 from tallytree.encoding.columns import (
     CATEGORICAL,
     NUMERIC,
@@ -145,16 +145,16 @@ def pack(chunks: Sequence[Chunk]) -> Block:
     """Join chunks of at most MOST_ROWS rows in all."""
     weight = np.concatenate([chunk.weight for chunk in chunks])
     count = len(weight)
-    indices = grid(len(chunks[0].values), count, np.uint16)
-    numbers = grid(len(chunks[0].numbers), count, np.float64)
+    indices = blank((len(chunks[0].values), padded(count)), np.uint16)
+    numbers = blank((len(chunks[0].numbers), padded(count)), np.float64)
+    indices[:, count:] = numbers[:, count:] = 0
     values = [
         _pack_column([(chunk.values[j], chunk.indices[j]) for chunk in chunks], line[:count])
         for j, line in enumerate(indices)
     ]
     for j, line in enumerate(numbers):
         np.concatenate([chunk.numbers[j] for chunk in chunks], out=line[:count])
-    if len(numbers):
-        _drop_huge(numbers.reshape(-1))
+        _drop_huge(line)
     return Block(weight, values, indices, numbers)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, Singles, ratio
+from tallytree.arrays import Floats, Ints, Singles, blank, ratio
 from tallytree.birch.features import (
     MEAN,
     SCALED_MEAN,
@@ -41,8 +41,8 @@ class Scale(NamedTuple):
 
     def apply(self, raw: Floats) -> Floats:
         """Scale an array of shape (columns, n)."""
-        raw = np.array(raw, np.float64, order="C")
-        scaled, coords = np.empty_like(raw), np.empty(raw.shape, np.float32)
+        raw = np.require(raw, np.float64, "CW")
+        scaled, coords = blank(raw.shape, np.float64), blank(raw.shape, np.float32)
         scale_columns(self, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))
         return scaled
 

@@ -53,6 +53,16 @@ class Sketch:
             np.fmax(self.high, other.high),
         )
 
+    def differs_from(self, other: "Sketch") -> bool:
+        """Whether some column of the other's last rows falls unevenly into this one's quarters."""
+        mine, theirs = np.sort(self.values), other.values[:, -1024:]
+        seen = np.count_nonzero(~np.isnan(mine), axis=1)
+        if not seen.any():
+            return True
+        marks = np.take_along_axis(mine, seen[:, None] * np.arange(1, 4) // 4, axis=1)[..., None]
+        below, here = ((rows[:, None] <= marks).mean(axis=2) for rows in (theirs, mine))
+        return bool((np.abs(below - here) > 0.08).any())
+
     def scale(self, method: str) -> Scale:
         weight = np.maximum(self.weight, self.bar)
         fitted = [

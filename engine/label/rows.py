@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Codes, Ints
+from tallytree.arrays import Codes, Ints, blank
 from tallytree.connectors import Piece, Request, Source
 from tallytree.encoding.blocks import Chunk, Converter, pack
 from tallytree.encoding.codes import OTHER_CODE, joined, positions, translate
@@ -60,7 +60,7 @@ class Coder:
         for j in range(0 if table.all() else len(codes)):
             if not self._pooled[j]:
                 unseen[j] = np.count_nonzero(codes[j, :count] == OTHER_CODE)
-        scaled, coords = np.empty_like(raw), np.empty(raw.shape, np.float32)
+        scaled, coords = blank(raw.shape, np.float64), blank(raw.shape, np.float32)
         scale_columns(self._layout.scale, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))
         return Batch(Rows(block.weight, Points(codes, coords), raw, scaled), extra, unseen)
 

@@ -8,19 +8,24 @@ most to fold, which keep close segments apart.
 
 import numpy as np
 
-from tallytree.arrays import Ints
+from tallytree.arrays import Int32s, Ints
 from tallytree.lots import lots
 from tallytree.parallel import Team
-from tallytree.tree.entries import Rows, add_rows, add_up, clear, column_count, entries_like
+from tallytree.tree.entries import Points, Rows, add_rows, add_up, clear, column_count, entries_like
 from tallytree.tree.insert import Policy
-from tallytree.tree.lanes import lanes_of, nearest_seats
+from tallytree.tree.lanes import lanes_of
 from tallytree.tree.nodes import publish
 from tallytree.tree.regroup import regroup, standing
 from tallytree.tree.route import MISS, Routes, route
 from tallytree.tree.rule import Rule, kept_of
+from tallytree.tree.tiles import nearest_seats
 
 ISOLATED = 1 / 3
 """The share of the kept leaves that are kept for their distance alone."""
+
+MARGIN = 1.15
+"""A leaf barely more isolated than the last one kept would go at the next rebuild. Mismatches
+are whole, so only distances with numbers need this much more."""
 
 LOTS = 0.25
 """Leaves opened by lot, as a share of the capacity, each time the rows grow by a factor of e."""
@@ -33,30 +38,32 @@ SEEDS = 16
 STRIDE = 16
 """Changed rows get so many new leaves, and one row in so many goes ahead to shape them."""
 
+SKIP = MISS - 1
+"""In place of a leaf: the row is neither tallied nor inserted now."""
+
 
 class Balanced(Rule):
     def _leaf_policy(self) -> Policy:
         return Policy(0.0, published=False)
 
     def add(self, rows: Rows, position: int, team: Team) -> None:
-        done = np.empty(0, np.int64)
+        count, done = len(rows.weight), np.empty(0, np.int64)
         # Until the first rebuild every distinct row has a leaf, and lots could add nothing.
         if self.rebuilds:
             total = self.tree.leaves.weight.sum() + rows.weight.sum()
             done = self._seed(
                 rows, lots(position, rows.weight, total / (LOTS * self.tree.capacity))
             )
-        routes = self._route(rows, 1, self.threshold, team)
+        routes = self._route(rows.points, count, self.threshold, team)
         if self.rebuilds and len(strays := self._strays(routes)):
             done = self._adapt(rows, strays, done, team)
-            routes = self._route(rows, 1, min(STRAY * self.usual, self.threshold), team)
+            routes = self._route(rows.points, count, min(STRAY * self.usual, self.threshold), team)
         self.usual = float(routes.distance.mean(dtype=np.float64))
-        self._take(rows, routes, done, team)
+        self._take(rows, routes.leaf, done, team)
 
-    def _route(self, rows: Rows, stride: int, trusted: float, team: Team) -> Routes:
-        count = -(-len(rows.weight) // stride)
-        routes = Routes(stride, np.empty(count, np.int64), np.empty(count, np.float32))
-        team.split(route, count, self.tree.nodes, self.threshold, trusted, rows.points, routes)
+    def _route(self, points: Points, count: int, trusted: float, team: Team) -> Routes:
+        routes = Routes(np.empty(count, np.int32), np.empty(count, np.float32))
+        team.split(route, count, self.tree.nodes, self.threshold, trusted, points, routes)
         return routes
 
     def _strays(self, routes: Routes) -> Ints:
@@ -75,18 +82,17 @@ class Balanced(Rule):
         count = min(SEEDS, self.tree.capacity // 8)
         seeds = np.setdiff1d(strays[np.arange(count) * len(strays) // max(count, 1)], done)
         done = np.union1d(done, self._seed(rows, seeds))
-        self._take(rows, self._route(rows, STRIDE, 0.0, team), done, team)
+        scouts = np.arange(0, len(rows.weight), STRIDE)
+        leaf = np.full(len(rows.weight), SKIP, np.int32)
+        leaf[scouts] = self._route(rows.points.take(scouts), len(scouts), 0.0, team).leaf
+        self._take(rows, leaf, done, team)
         self.relink(self.tree.n_leaves)
-        return np.union1d(done, np.arange(0, len(rows.weight), STRIDE))
+        return np.union1d(done, scouts)
 
-    def _take(self, rows: Rows, routes: Routes, done: Ints, team: Team) -> None:
+    def _take(self, rows: Rows, leaf: Int32s, done: Ints, team: Team) -> None:
         """Tally the routed rows and insert the misses, but for those that are `done`."""
-        misses = np.setdiff1d(np.flatnonzero(routes.leaf == MISS) * routes.stride, done, True)
-        leaf, tree = routes.leaf, self.tree
-        if routes.stride > 1:
-            leaf = np.full(len(rows.weight), MISS)
-            leaf[:: routes.stride] = routes.leaf
-        leaf[done] = MISS
+        leaf[done] = SKIP
+        tree, misses = self.tree, np.flatnonzero(leaf == MISS)
         team.split(add_rows, column_count(tree.leaves), rows, leaf, tree.leaves, tree.n_leaves)
         publish(tree)
         while len(misses := misses[len(self._open(rows, misses, self.threshold)) :]):
@@ -128,7 +134,8 @@ class Balanced(Rule):
         clear(leaves)
         add_up(sums, np.arange(most), leaves, most)
 
-        self.threshold = float(gap[by_gap[quota]]) if quota < count else 1e38
+        margin = MARGIN if leaves.features.stretch.any() else 1.0
+        self.threshold = margin * float(gap[by_gap[quota]]) if quota < count else 1e38
         self.rebuilds += 1
         self.relink(most)
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Ints, Singles, grid, padded
+from tallytree.arrays import Codes, Floats, Int32s, Ints, Singles, grid, padded
 from tallytree.birch import features
 from tallytree.birch.features import FIELDS, Features
 from tallytree.cmtree import counts
-from tallytree.cmtree.counts import Counts
+from tallytree.cmtree.counts import Counts, Scratch
 from tallytree.jit import kernel, step
 
 
@@ -17,6 +17,9 @@ class Points(NamedTuple):
 
     codes: Codes  # (categorical columns, points)
     coords: Singles  # (numeric columns, points)
+
+    def take(self, chosen: Ints) -> "Points":
+        return Points(self.codes.take(chosen, axis=1), self.coords.take(chosen, axis=1))
 
 
 class Rows(NamedTuple):
@@ -89,9 +92,12 @@ def copy_entries(source: Entries, chosen: Ints, slots: Ints, target: Entries, fi
     refresh(target, span.stop)
 
 
-def add_rows(rows: Rows, entry: Ints, entries: Entries, count: int, start: int, stop: int) -> None:
+def add_rows(
+    rows: Rows, entry: Int32s | Ints, entries: Entries, count: int, start: int, stop: int
+) -> None:
     """Tally a range of columns, categorical then numeric, into the first `count` entries."""
-    _tally(rows, entry, entries, np.empty(count), start, stop)
+    scratch = counts.scratch_for(entries.counts, count, rows.weight)
+    _tally(rows, entry.astype(np.int32, copy=False), entries, scratch, start, stop)
 
 
 @step
@@ -102,16 +108,18 @@ def add_row(entries: Entries, entry: int, rows: Rows, row: int) -> None:
 
 
 @step
-def add_entry(entries: Entries, entry: int, other: Entries, source: int, keep: float) -> None:
-    """Set an entry to `keep` (0 or 1) times itself plus another."""
-    entries.weight[entry] = keep * entries.weight[entry] + other.weight[source]
-    counts.add_entry(entries.counts, entry, other.counts, source, keep)
-    features.add_entry(entries.features, entry, other.features, source, keep)
+def add_entries(entries: Entries, entry: int, other: Entries, sources: Ints, keep: float) -> None:
+    """Set an entry to `keep` (0 or 1) times itself plus some others."""
+    entries.weight[entry] *= keep
+    for source in sources:
+        entries.weight[entry] += other.weight[source]
+    counts.add_entries(entries.counts, entry, other.counts, sources, keep)
+    features.add_entries(entries.features, entry, other.features, sources, keep)
 
 
 @kernel
 def _tally(
-    rows: Rows, entry: Ints, entries: Entries, scratch: Floats, start: int, stop: int
+    rows: Rows, entry: Int32s, entries: Entries, scratch: Scratch, start: int, stop: int
 ) -> None:
     texts = rows.points.codes.shape[0]
     if start == 0:
@@ -119,11 +127,10 @@ def _tally(
             if entry[row] >= 0:
                 entries.weight[entry[row]] += rows.weight[row]
     for j in range(start, min(stop, texts)):
-        counts.tally_column(entries.counts, j, rows.points.codes, rows.weight, entry)
-        counts.find_modes(entries.counts, j, scratch)
+        counts.tally_column(entries.counts, j, rows.points.codes[j], rows.weight, entry, scratch)
     for j in range(max(start, texts) - texts, stop - texts):
         features.tally_column(entries.features, j, rows.raw, rows.scaled, rows.weight, entry)
-        for index in range(len(scratch)):
+        for index in range(len(scratch.most)):
             features.find_centre(entries.features, j, index)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tallytree.arrays import Floats, Ints
 from tallytree.birch.distances import squared_radius
 from tallytree.jit import kernel, step
-from tallytree.tree.entries import Entries, Points, Rows, add_entry, add_row
+from tallytree.tree.entries import Entries, Points, Rows, add_entries, add_row
 from tallytree.tree.lanes import distance_to, put
 from tallytree.tree.nodes import LEAVES, NODES, ROOT, Tree, descend, search
 from tallytree.tree.split import link
@@ -29,11 +29,11 @@ def _points(entries: Entries) -> Points:
 
 
 @step
-def _add(entries: Entries, entry: int, rows: Rows, old: Entries, item: int) -> None:
+def _add(entries: Entries, entry: int, rows: Rows, old: Entries, item: Ints) -> None:
     if len(rows.weight):
-        add_row(entries, entry, rows, item)
+        add_row(entries, entry, rows, item[0])
     else:
-        add_entry(entries, entry, old, item, np.float64(1))
+        add_entries(entries, entry, old, item, np.float64(1))
 
 
 @step
@@ -58,7 +58,7 @@ def insert(
     fresh = len(rows.weight) > 0
     points = rows.points if fresh else _points(leaves)
     for index in range(len(items)):
-        item = items[index]
+        item, alone = items[index], items[index : index + 1]
 
         # 1. Identify the appropriate leaf.
         if not policy.published:
@@ -82,14 +82,14 @@ def insert(
 
         # 2. Update the leaf. An old leaf that survives moves down over those already placed.
         if fresh or not opens:
-            _add(leaves, leaf, rows, leaves, item)
+            _add(leaves, leaf, rows, leaves, alone)
         elif leaf != item:
-            add_entry(leaves, leaf, leaves, item, np.float64(0))
+            add_entries(leaves, leaf, leaves, alone, np.float64(0))
 
         # 3. Update the path to the leaf, and split what is overfull.
         above = node
         while True:
-            _add(inner, above, rows, leaves, item)
+            _add(inner, above, rows, leaves, alone)
             if above == nodes.state[ROOT]:
                 break
             put(nodes.lanes, nodes.node_seat[above], _points(inner), above)

@@ -4,16 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Ints, Singles
+from tallytree.arrays import Codes, Ints, Singles, blank
 from tallytree.birch import distances
 from tallytree.cmtree import mismatch
 from tallytree.cmtree.mismatch import Runs
 from tallytree.jit import inner, kernel, step
-from tallytree.simd import STRIP, distance_of, least, no_distances
+from tallytree.simd import NO_KEY, STRIP, distance_of, least, no_distances
 from tallytree.tree.entries import Points
-
-NO_KEY = 2**31 - 1
-"""Above the key of any distance; see `simd.least`."""
 
 
 class Lanes(NamedTuple):
@@ -26,11 +23,9 @@ class Lanes(NamedTuple):
 
 def new_lanes(seats: int, like: Points, runs: Runs) -> Lanes:
     strips = -(-seats // STRIP)
-    return Lanes(
-        runs,
-        np.zeros((strips, len(like.codes), STRIP), np.uint16),
-        np.zeros((strips, len(like.coords), STRIP), np.float32),
-    )
+    codes, coords = (blank((strips, len(array), STRIP), array.dtype) for array in like)
+    codes[:] = coords[:] = 0
+    return Lanes(runs, codes, coords)
 
 
 def lanes_of(points: Points, chosen: Ints, runs: Runs) -> Lanes:
@@ -59,8 +54,9 @@ def put_all(lanes: Lanes, seats: Ints, points: Points, chosen: Ints) -> None:
 @inner
 def strip_key(lanes: Lanes, strip: int, mask: int, points: Points, i: int) -> int:
     """The key of the lane nearest to point i, among those whose bit is set in `mask`."""
-    total = mismatch.add_distances(no_distances(), lanes.runs, lanes.codes, strip, points.codes, i)
-    total = distances.add_distances(total, lanes.coords, strip, points.coords, i)
+    (codes, coords), total = points, no_distances()
+    total = mismatch.add_distances(total, lanes.runs, lanes.codes, strip * len(codes), codes, i)
+    total = distances.add_distances(total, lanes.coords, strip * len(coords), coords, i, True)
     key: int = least(total, mask)
     return key
 
@@ -88,20 +84,3 @@ def closest(lanes: Lanes, first: int, count: int, points: Points, i: int) -> tup
 def distance_to(lanes: Lanes, seat: int, points: Points, i: int) -> float:
     distance: float = distance_of(strip_key(lanes, seat // STRIP, 1 << seat % STRIP, points, i))
     return distance
-
-
-def nearest_seats(lanes: Lanes, counts: Ints, points: Points, chosen: Ints) -> tuple[Ints, Floats]:
-    """For each chosen point, the nearest of the first counts[i] seats, and how far it is."""
-    seats, gaps = np.empty(len(chosen), np.int64), np.empty(len(chosen))
-    _nearest_seats(lanes, counts, points, chosen, seats, gaps)
-    return seats, gaps
-
-
-@kernel
-def _nearest_seats(
-    lanes: Lanes, counts: Ints, points: Points, chosen: Ints, seats: Ints, gaps: Floats
-) -> None:
-    for index in range(len(chosen)):
-        seats[index], gaps[index] = closest(
-            lanes, np.int64(0), counts[index], points, chosen[index]
-        )

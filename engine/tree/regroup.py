@@ -11,10 +11,11 @@ import numpy as np
 from tallytree.arrays import Floats, Ints
 from tallytree.cmtree.mismatch import Runs
 from tallytree.jit import kernel
-from tallytree.simd import STRIP
+from tallytree.simd import NO_KEY, STRIP
 from tallytree.tree.entries import Entries, Points, add_up, clear, entries_like
-from tallytree.tree.lanes import NO_KEY, Lanes, lanes_of, nearest_seats, strip_key
+from tallytree.tree.lanes import Lanes, lanes_of, strip_key
 from tallytree.tree.nodes import Tree, publish, unlink
+from tallytree.tree.tiles import nearest_seats
 
 FILL = 0.55
 """How full regrouping leaves the average node. The slack lets close entries stay together."""

@@ -1,24 +1,36 @@
-"""Routing a block of rows through a frozen tree, which any number of threads can do at once."""
+"""Routing a block of rows through a frozen tree, which any number of threads can do at once.
+
+The rows go down a level at a time, sorted by node, so that each node meets its rows in tiles.
+"""
 
 from typing import NamedTuple
 
-from tallytree.arrays import Ints, Singles
-from tallytree.jit import kernel
+import numpy as np
+
+from tallytree.arrays import Int32s, Ints, Singles, blank
+from tallytree.jit import inner, kernel, step
+from tallytree.simd import TILE
 from tallytree.tree.entries import Points
-from tallytree.tree.nodes import Nodes, descend, search
+from tallytree.tree.nodes import NODES, ROOT, Nodes
+from tallytree.tree.tiles import Tile, fill, narrowed, new_tile, sweep
 
 MISS = -1
 
 
 class Routes(NamedTuple):
-    """Where every `stride`-th row of a block goes."""
+    """Where each row of a block goes."""
 
-    stride: int
-    leaf: Ints  # within the threshold, or MISS
+    leaf: Int32s  # within the threshold, or MISS
     distance: Singles  # to the leaf at which descent ended, or the threshold if that is less
 
 
-@kernel
+class _Scratch(NamedTuple):
+    tile: Tile
+    order: np.ndarray  # some rows' numbers
+    moved: Points  # those rows
+    ends: Ints  # for each node, where its rows end among those
+
+
 def route(
     nodes: Nodes,
     threshold: float,
@@ -28,15 +40,91 @@ def route(
     start: int,
     stop: int,
 ) -> None:
-    """Find the leaves for a range of the routes.
+    """Find the leaves for a range of the rows.
 
     Descent cannot find a rare segment's leaf under inner entries that stand for common rows. So
     a row that ends up farther away than is `trusted` is compared with every leaf.
     """
-    for index in range(start, stop):
-        row = index * routes.stride
-        seat, distance = descend(nodes, points, row)
-        routes.distance[index] = min(distance, threshold)
-        if distance > trusted:
-            seat, distance = search(nodes, points, row)
-        routes.leaf[index] = nodes.child[seat] if distance <= threshold else MISS
+    span = slice(start, stop)
+    points, routes = narrowed(points, span, nodes.lanes), Routes(*(a[span] for a in routes))
+    moved = Points(*(blank(array.shape, array.dtype) for array in points))
+    ends = np.empty(nodes.state[NODES], np.int64)
+    scratch = _Scratch(new_tile(points), np.empty(stop - start, np.uint32), moved, ends)
+    _route(nodes, threshold, trusted, points, routes, scratch)
+
+
+@inner
+def _take(source: np.ndarray, order: np.ndarray, target: np.ndarray) -> None:
+    for j in range(len(source)):
+        line, column = target[j], source[j]
+        for index in range(len(order)):
+            line[index] = column[order[index]]
+
+
+@step
+def _move(points: Points, scratch: _Scratch, count: int) -> None:
+    _take(points.codes, scratch.order[:count], scratch.moved.codes)
+    _take(points.coords, scratch.order[:count], scratch.moved.coords)
+
+
+@step
+def _sort_by_node(at: Int32s, scratch: _Scratch) -> None:
+    ends, total = scratch.ends, 0
+    for node in range(len(ends)):
+        ends[node] = 0
+    for row in range(len(at)):
+        ends[np.uint32(at[row])] += 1
+    for node in range(len(ends)):
+        ends[node], total = total, total + ends[node]
+    for row in range(len(at)):
+        node = np.uint32(at[row])
+        scratch.order[np.uint64(ends[node])] = row
+        ends[node] += 1
+
+
+@kernel
+def _route(
+    nodes: Nodes,
+    threshold: float,
+    trusted: float,
+    points: Points,
+    routes: Routes,
+    scratch: _Scratch,
+) -> None:
+    (tile, order, moved, ends), (at, distance), root = scratch, routes, nodes.state[ROOT]
+    seat = root * nodes.width
+    for first in range(0, len(at), TILE):
+        size = min(TILE, len(at) - first)
+        sweep(tile, fill(tile, points, first, size), nodes.lanes, seat, seat + nodes.size[root])
+        for i in range(size):
+            at[first + i], distance[first + i] = nodes.child[tile.seat[i]], tile.distance[i]
+
+    for _ in range(nodes.level[root]):
+        _sort_by_node(at, scratch)
+        _move(points, scratch, len(at))
+        for node in range(len(ends)):
+            seat = node * nodes.width
+            for first in range(ends[node - 1] if node else 0, ends[node], TILE):
+                size = min(TILE, ends[node] - first)
+                holes = fill(tile, moved, first, size)
+                sweep(tile, holes, nodes.lanes, seat, seat + nodes.size[node])
+                for i in range(size):
+                    row = order[first + i]
+                    at[row], distance[row] = nodes.child[tile.seat[i]], tile.distance[i]
+
+    far = np.int64(0)
+    for row in range(len(at)):
+        if distance[row] > trusted:
+            order[far], far = row, far + 1
+        distance[row] = min(distance[row], threshold)
+    _move(points, scratch, far)
+    for first in range(0, far, TILE):
+        size = min(TILE, far - first)
+        holes = fill(tile, moved, first, size)
+        for node in range(len(ends)):
+            if nodes.level[node] == 0:
+                seat = node * nodes.width
+                sweep(tile, holes, nodes.lanes, seat, seat + nodes.size[node])
+        for i in range(size):
+            within = tile.distance[i] <= threshold
+            at[order[first + i]] = nodes.child[tile.seat[i]] if within else MISS

@@ -4,7 +4,7 @@ import numpy as np
 
 from tallytree.arrays import Ints
 from tallytree.jit import step
-from tallytree.tree.entries import Entries, Points, add_entry
+from tallytree.tree.entries import Entries, Points, add_entries
 from tallytree.tree.lanes import distance_to, put
 from tallytree.tree.nodes import NODES, ROOT, Nodes, Tree
 
@@ -28,9 +28,8 @@ def _new_node(nodes: Nodes, level: int) -> int:
 
 @step
 def _sum_children(nodes: Nodes, node: int, entries: Entries, inner: Entries) -> None:
-    for index in range(nodes.size[node]):
-        child = nodes.child[node * nodes.width + index]
-        add_entry(inner, node, entries, child, 1.0 if index else 0.0)
+    first = node * nodes.width
+    add_entries(inner, node, entries, nodes.child[first : first + nodes.size[node]], np.float64(0))
 
 
 @step
