@@ -8,7 +8,7 @@ from scipy.special import rel_entr
 from tallytree.arrays import Floats
 from tallytree.cluster.click.counts import Counts
 from tallytree.cluster.click.draws import Draws
-from tallytree.cluster.click.effort import MOST_STEPS, Effort, Explosion
+from tallytree.cluster.click.effort import MOST_STEPS, Effort, Explosion, most_cliques
 from tallytree.cluster.click.mining import Found, NothingDense, Search, mine
 from tallytree.errors import TallytreeError
 
@@ -16,9 +16,14 @@ READABLE_CLUSTERS = 20
 READABLE_RULES = 60
 ENOUGH_ROWS = 0.5
 
-_RUNGS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
+_RUNGS = (1, 1.2, 1.5, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
 _TRIAL_CLIQUES = 500
-_TRIAL_STEPS = MOST_STEPS / 50
+_TRIAL_STEPS = MOST_STEPS / 25
+_PATIENCE = 4
+"""Rungs in a row with too many rules, after which a good result is not looked beyond."""
+
+_RULE_COST = 0.005
+"""The share of the gain that one more rule must add."""
 
 
 @dataclass(frozen=True)
@@ -31,29 +36,45 @@ class Trial:
     """Nats a row by which the boxes beat taking the columns as independent."""
 
     @property
+    def good(self) -> bool:
+        return self.covered >= ENOUGH_ROWS and _excess(self.found) == 1
+
+    @property
     def merit(self) -> tuple[float, ...]:
         """In order: enough rows, few enough rules, more than one cluster, and the gain."""
-        k, rules = self.found.k, len(self.found.boxes)
-        excess = max(1.0, k / READABLE_CLUSTERS, rules / READABLE_RULES)
-        return min(self.covered, ENOUGH_ROWS), -excess, k > 1, self.gain
+        found = self.found
+        gain = self.gain - abs(self.gain) * _RULE_COST * len(found.boxes)
+        return min(self.covered, ENOUGH_ROWS), -_excess(found), found.k > 1, gain
+
+
+def _excess(found: Found) -> float:
+    return max(1.0, found.k / READABLE_CLUSTERS, len(found.boxes) / READABLE_RULES)
 
 
 def choose_alpha(counts: Counts, search: Search, draws: Draws, marginals: Floats) -> Trial:
     """`marginals` is each slot's share of the rows. Among equals the highest alpha wins."""
-    ladder = (float(f"{rung}e{power}") for power in range(-2, 7) for rung in _RUNGS)
+    ladder = sorted(float(f"{rung}e{power}") for power in range(-2, 7) for rung in _RUNGS)
     lowest, highest = 1 if search.subspace else 0, counts.lifts.max()
-    best = None
-    for alpha in (alpha for alpha in ladder if lowest <= alpha <= highest):
-        steps = _TRIAL_STEPS * (4 if search.expand else 1)
+    best, crowded, last = None, 0, None
+    for alpha in (alpha for alpha in reversed(ladder) if lowest <= alpha <= highest):
+        if best and best.good and crowded >= _PATIENCE:
+            break
+        effort = Effort(alpha, min(_TRIAL_CLIQUES, most_cliques(len(marginals))), _TRIAL_STEPS)
         try:
-            found = mine(counts, replace(search, alpha=alpha), Effort(alpha, _TRIAL_CLIQUES, steps))
-        except (Explosion, NothingDense):
+            found = mine(counts, replace(search, alpha=alpha), effort)
+        except NothingDense:
             continue
-        won = draws.shares(found.scorer())[:-1]
+        except Explosion:
+            crowded += 1
+            continue
+        crowded = crowded + 1 if _excess(found) > 1 else 0
+        if (best and best.good and crowded) or (last and np.array_equal(last.boxes, found.boxes)):
+            continue
+        won, last = draws.shares(found.scorer())[:-1], found
         by_chance = counts.space.by_column(found.boxes * marginals).prod(axis=1)
         gain = rel_entr(won, np.maximum(by_chance, np.finfo(float).tiny)).sum()
         trial = Trial(found, float(won.sum()), float(gain))
-        best = trial if best is None or trial.merit >= best.merit else best
+        best = trial if best is None or trial.merit > best.merit else best
     if best is None:
         raise TallytreeError(
             f"CLICK finds no alpha that gives between 1 and {_TRIAL_CLIQUES} dense boxes quickly. "

@@ -18,7 +18,8 @@ from tallytree.leaves import Leaves
 
 log = logging.getLogger("tallytree")
 
-MINSUP = 0.05
+MINSUP = 0.1
+"""Lower values join unlike boxes through a small overlap, and estimates then tip the result."""
 
 
 def fit(
