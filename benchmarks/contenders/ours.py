@@ -1,0 +1,130 @@
+"""tallytree, through its public names, with default settings but for the options given."""
+
+import cProfile
+import os
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tallytree as tt
+from benchmarks.contenders.readers import as_codes, as_matrix, columns_of
+from benchmarks.worker import Clock, Facts
+
+
+def _reading(path: str) -> dict[str, Any]:
+    return {"table": "planted"} if path.endswith(".duckdb") else {}
+
+
+def _summary(path: str, **options: Any) -> tt.Summary:
+    if path.endswith(".duckdb"):
+        return tt.summarize(path, exclude="truth", **_reading(path), **options)
+    return tt.summarize(path, columns=columns_of(path), **options)
+
+
+def summarize(
+    clock: Clock, path: str, coded: bool = False, save_model: str | None = None, **options: Any
+) -> Facts:
+    """`coded` says that the integers are categories."""
+    with clock():
+        summary = _summary(path, categorical=columns_of(path) if coded else None, **options)
+    if save_model:
+        summary.cluster(12, starts=1).save(save_model)
+    return {"rows": summary.n_rows, "summary_mb": summary.nbytes / 1e6}
+
+
+def assign(clock: Clock, path: str, model: str) -> Facts:
+    loaded = tt.load(model)
+    assert isinstance(loaded, tt.Model)
+    with tempfile.TemporaryDirectory() as folder, clock():
+        loaded.assign(path, Path(folder, "labels.parquet"), **_reading(path))
+    return {}
+
+
+def label(clock: Clock, path: str, model: str) -> Facts:
+    loaded = tt.load(model)
+    assert isinstance(loaded, tt.Model)
+    with clock():
+        loaded.predict(path)
+    return {}
+
+
+def search(clock: Clock, path: str, k: int | None, method: str = "mixture") -> Facts:
+    summary = _summary(path)
+    with clock():
+        return {"k": summary.cluster(k, method).k}
+
+
+def profile(clock: Clock, path: str) -> Facts:
+    """Seconds by source file on one thread. Calls into C count towards the file that made them."""
+    with clock(), cProfile.Profile(builtins=False) as profiler:
+        _summary(path, threads=1)
+    seconds: dict[str, float] = defaultdict(float)
+    for entry in profiler.getstats():
+        seconds[getattr(entry.code, "co_filename", "")] += entry.inlinetime
+    return {"by_file": seconds}
+
+
+def cluster(
+    clock: Clock,
+    path: str,
+    k: int,
+    method: str = "mixture",
+    seed: int = 0,
+    in_memory: bool = False,
+    refine: bool = False,
+    **options: Any,
+) -> Facts:
+    """From the file, or from an Arrow table, to labels in memory."""
+    source = as_codes(path).combine_chunks() if in_memory else path
+    names = columns_of(path)
+    # Some public tables hold quantities that would pass for codes.
+    numeric = names if method == "kmeans" else None
+    with clock():
+        summary = tt.summarize(source, columns=names, numeric=numeric, **options)
+        model = summary.cluster(k, method, seed=seed)
+        model = model.refine(source) if refine else model
+        labels = model.predict(source)
+    with tempfile.TemporaryDirectory() as folder:
+        summary.save(saved := Path(folder, "summary.tally"))
+        sizes = {"file_bytes": saved.stat().st_size, "memory_bytes": summary.nbytes}
+    fit = model.evaluate(source) if refine else {}
+    return {"labels": labels, "rows": len(labels), **sizes, **fit}
+
+
+def sample(
+    clock: Clock, path: str, k: int, size: int, method: str = "mixture", seed: int = 0
+) -> Facts:
+    """Cluster a uniform sample of `size` bytes, at a byte a cell, and label all the rows."""
+    with clock():
+        table = as_codes(path)
+        rows = min(len(table), size // table.num_columns)
+        drawn = np.random.default_rng(seed).choice(len(table), rows, replace=False)
+        summary = tt.summarize(table.take(drawn), columns=table.column_names)
+        return {"labels": summary.cluster(k, method, seed=seed).predict(table), "rows": rows}
+
+
+def birch_estimator(clock: Clock, path: str, k: int) -> Facts:
+    from tallytree.estimators import Birch
+
+    points = as_matrix(path)
+    with clock():
+        labels = Birch(n_clusters=k, random_state=0).fit_predict(points)
+    return {"labels": labels, "rows": len(labels)}
+
+
+def summarize_copies(clock: Clock, path: str, copies: int) -> Facts:
+    """The file many times over. A summary skips a file that it holds already, so each copy is a
+    hard link in a Hive partition of its own, which makes it other data."""
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        files = [Path(folder, f"copy={number}", "rows.parquet") for number in range(copies)]
+        for file in files:
+            file.parent.mkdir()
+            os.link(path, file)
+        with clock():
+            summary = tt.summarize(files, columns=columns_of(path))
+    summary.check()
+    counts = {name: summary.value_counts(name) for name in summary.columns}
+    return {"rows": summary.n_rows, "summary_mb": summary.nbytes / 1e6, "counts": counts}

@@ -1,0 +1,125 @@
+"""Other packages. Each is handed codes or numbers in memory, and is not timed on reading them.
+
+`rows` keeps a peer to the first rows of a shuffled table. With `label_all`, its fitted parameters
+then label the whole table, off the clock, because the peer's own `predict` would take minutes.
+"""
+
+# mypy: disable-error-code="import-not-found"
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contenders.readers import as_matrix
+from benchmarks.worker import Clock, Facts
+
+
+def _timed(clock: Clock, fit_predict: Callable[[np.ndarray], Any], X: np.ndarray) -> Facts:
+    with clock():
+        return {"labels": np.asarray(fit_predict(X)), "rows": len(X)}
+
+
+def _best(codes: np.ndarray, bias: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each row's best cluster, given scores of shape (columns, codes, clusters)."""
+    bias, scores = bias.astype(np.float32), scores.astype(np.float32)
+    labels = [
+        sum((table.take(c, axis=0) for table, c in zip(scores, part.T, strict=True)), bias).argmax(
+            1
+        )
+        for part in np.array_split(codes, len(codes) // 4096 + 1)
+    ]
+    return np.concatenate(labels)
+
+
+def kmodes(
+    clock: Clock, path: str, k: int, rows: int | None = None, label_all: bool = False
+) -> Facts:
+    from kmodes.kmodes import KModes
+
+    X = as_matrix(path, None if label_all else rows)
+    model = KModes(k, init="Cao", n_init=1)
+    facts = _timed(clock, lambda X: model.fit(X).labels_, X[:rows])
+    if label_all:
+        matches = model.cluster_centroids_.T[:, None, :] == np.arange(256)[:, None]
+        facts["labels"] = _best(X, np.zeros(matches.shape[2]), matches)
+    return facts
+
+
+def kluster_fudge(clock: Clock, path: str, k: int, rows: int | None = None) -> Facts:
+    from kluster_fudge import KModes
+
+    model = KModes(k, n_init=1, init_method="cao")
+    return _timed(clock, model.fit_predict, as_matrix(path, rows))
+
+
+def faster_kmodes(clock: Clock, path: str, k: int, rows: int | None = None) -> Facts:
+    from FasterKModes import FasterKModes
+
+    model = FasterKModes(
+        k, n_init=1, init="cao", random_state=0, n_jobs=2, print_log=False, use_simd=True
+    )
+
+    def fit_predict(X: np.ndarray) -> Any:
+        model.fit(X)
+        return model.predict(X)
+
+    return _timed(clock, fit_predict, as_matrix(path, rows))
+
+
+def stepmix(
+    clock: Clock, path: str, k: int, starts: int, rows: int | None = None, label_all: bool = False
+) -> Facts:
+    from stepmix.stepmix import StepMix
+
+    X = as_matrix(path, None if label_all else rows)
+    width = int(X.max()) + 1
+    # Given codes, it would make this matrix again in every step.
+    hot = np.eye(width)[X[:rows]].reshape(-1, X.shape[1] * width)
+    outcomes = int((X.max(axis=0) + 1).sum())
+    encoding = {"integer_codes": False, "max_n_outcomes": width, "total_outcomes": outcomes}
+    model = StepMix(
+        k,
+        measurement="categorical",
+        measurement_params=encoding,
+        n_init=starts,
+        abs_tol=1e-5,
+        random_state=0,
+        progress_bar=0,
+    )
+    facts = _timed(clock, lambda X: model.fit(X).predict(X), hot)
+    if label_all:
+        fitted = model.get_parameters()
+        scores = np.log(fitted["measurement"]["pis"]).T.reshape(X.shape[1], width, k)
+        facts["labels"] = _best(X, np.log(fitted["weights"]), scores)
+    return facts | {"log_likelihood": float(model.score(hot))}
+
+
+def betula_kprototypes(clock: Clock, path: str, k: int, rows: int | None = None) -> Facts:
+    from betula_cluster import KPrototypes
+
+    X = as_matrix(path, rows).astype(np.float64)
+    model = KPrototypes(k, categorical=list(range(X.shape[1])), max_leaves=64, n_init=1)
+    return _timed(clock, model.fit_predict, X)
+
+
+def betula_kmeans(clock: Clock, path: str, k: int, leaves: int, rows: int | None = None) -> Facts:
+    from betula_cluster import fit_predict
+
+    options = {"method": "kmeans", "feature": "spherical", "max_leaves": leaves, "n_shards": 2}
+    return _timed(clock, lambda X: fit_predict(X, k, **options), as_matrix(path, rows))
+
+
+def sklearn_kmeans(clock: Clock, path: str, k: int, rows: int | None = None) -> Facts:
+    from sklearn.cluster import KMeans
+
+    return _timed(clock, KMeans(k, n_init=1, random_state=0).fit_predict, as_matrix(path, rows))
+
+
+def sklearn_birch(
+    clock: Clock, path: str, k: int, threshold: float, rows: int | None = None
+) -> Facts:
+    from sklearn.cluster import Birch
+
+    model = Birch(n_clusters=k, threshold=threshold)
+    return _timed(clock, model.fit_predict, as_matrix(path, rows))

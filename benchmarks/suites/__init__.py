@@ -1,0 +1,1 @@
+"""Each suite has TABLES, which `--prepare` makes, and `run`, which returns its Markdown."""

@@ -1,0 +1,101 @@
+"""Summarizing, clustering and labelling the warehouse table, beside merely reading it."""
+
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks import page
+from benchmarks.bench import ROOT, Bench
+from benchmarks.contenders import ours, readers
+from benchmarks.tables import WAREHOUSE, Public
+
+STORED = replace(WAREHOUSE, layout="duckdb")
+MUSHROOM = Public("mushroom")
+TABLES = (WAREHOUSE, STORED, MUSHROOM)
+
+MAIN_JOB = """import sys, tallytree as tt
+tt.summarize(sys.argv[1], exclude="truth").cluster(2, "kmodes").predict(sys.argv[1])"""
+
+
+def run(bench: Bench) -> Iterator[str]:
+    model = bench.work / "speed.model"
+    floor = bench.measure(readers.stream, WAREHOUSE, 9, codes=True)
+    streamed = bench.measure(readers.stream, WAREHOUSE, 5)
+    summarize = bench.measure(ours.summarize, WAREHOUSE, 5, save_model=model)
+    whole = bench.measure(readers.read_whole, WAREHOUSE)
+    alone = bench.measure(ours.summarize, WAREHOUSE, threads=1)
+    label = bench.measure(ours.label, WAREHOUSE, model=model)
+    drained = bench.measure(readers.drain_duckdb, STORED)
+    stored = bench.measure(ours.summarize, STORED)
+    given, chosen = bench.series(ours.search, [(WAREHOUSE, {"k": k}) for k in (12, None)])
+    rows = {
+        "pyarrow streams dictionary codes (the floor)": floor,
+        "pyarrow streams plain strings": streamed,
+        "pyarrow reads plain strings into one table": whole,
+        "tallytree summarizes": summarize,
+        "tallytree summarizes on one thread": alone,
+        "tallytree labels, k = 12": label,
+        "tallytree clusters the summary, k = 12": given,
+        "tallytree clusters the summary, choosing k": chosen,
+        "DuckDB streams VARCHAR columns as Arrow": drained,
+        "tallytree summarizes from DuckDB": stored,
+    }
+    yield f"`warehouse`, {bench.rows(WAREHOUSE.rows):,} rows of 24 text columns."
+    yield page.table(
+        ("work", "seconds", "÷ floor", "÷ summarizing", "peak MB", "runs"),
+        (
+            (
+                what,
+                r.seconds,
+                r.seconds / floor.seconds,
+                r.seconds / summarize.seconds,
+                r.peak_mb,
+                r.runs,
+            )
+            for what, r in rows.items()
+        ),
+    )
+    times = {what: result.seconds for what, result in rows.items()}
+    yield page.bars(bench.docs, "speed", "seconds", {"The warehouse table": times})
+
+    helping, compiling, mushroom = _start_up(bench)
+    ours_s, strings = summarize.seconds, min(streamed.seconds, whole.seconds)
+    yield page.targets(
+        ("summarizing ÷ the faster read as plain strings", ours_s / strings, "at most", 1),
+        ("summarizing ÷ the floor (a long-term goal)", ours_s / floor.seconds, "at most", 3),
+        ("from DuckDB, summarizing ÷ streaming", stored.seconds / drained.seconds, "at most", 1.5),
+        ("one thread ÷ two threads", alone.seconds / ours_s, "at least", 1.6),
+        ("labelling ÷ summarizing", label.seconds / ours_s, "at most", 1),
+        ("clustering for one k, seconds", given.seconds, "at most", 1),
+        ("clustering and choosing k, seconds", chosen.seconds, "at most", 10),
+        ("`tallytree --help`, seconds", helping, "at most", 0.3),
+        ("mushroom from file to labels in a new process, seconds", mushroom, "at most", 2),
+        ("compiling for that job on first use, seconds", compiling, "at most", 30),
+    )
+    yield "Where summarizing on one thread spends its time, under cProfile:"
+    yield _profile(bench)
+
+
+def _start_up(bench: Bench) -> tuple[float, float, float]:
+    helping = bench.whole_process([Path(sys.executable).with_name("tallytree"), "--help"], 5)
+    job = [sys.executable, "-c", MAIN_JOB, bench.path(MUSHROOM)]
+    with tempfile.TemporaryDirectory() as cache:
+        cold, warm = (bench.whole_process(job, n, NUMBA_CACHE_DIR=cache) for n in (1, 3))
+    return helping, cold - warm, warm
+
+
+def _profile(bench: Bench) -> str:
+    profiled = bench.measure(ours.profile, WAREHOUSE, 1)
+    seconds: Counter[str] = Counter(profiled.facts.get("by_file", {}))
+    total = sum(seconds.values())
+    shares = {_short(Path(file)): spent / total for file, spent in seconds.most_common(8)}
+    shares["the rest"] = 1 - sum(shares.values())
+    return page.table(("file", "share"), ((file, f"{share:.0%}") for file, share in shares.items()))
+
+
+def _short(file: Path) -> str:
+    own = file.is_relative_to(ROOT) and "site-packages" not in file.parts
+    return f"`{file.relative_to(ROOT) if own else Path(*file.parts[-2:])}`"

@@ -1,0 +1,159 @@
+"""The tables that contenders read, made once and kept. A column `truth` is never clustered on."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tallytree import TallytreeError, planted
+
+FEWEST_ROWS = 3000
+"""However small the scale."""
+
+WARM_UP_ROWS = 100_000
+SMALL_FILE_ROWS = 5000
+
+POPULATIONS: dict[str, Callable[[int], planted.Population]] = {
+    **{
+        name: getattr(planted, name)
+        for name in ("warehouse", "nested", "flags", "noise", "blobs", "mixed")
+    },
+    "warehouse_200_columns": partial(planted.warehouse, columns=200),
+    "warehouse_240_columns": partial(planted.warehouse, columns=240),
+    "warehouse_tenfold_values": partial(planted.warehouse, sizes=(20, 30, 50, 80, 120, 240, 500)),
+    "warehouse_many_values": partial(planted.warehouse, sizes=(5, 12, 50, 300, 1000)),
+}
+
+
+def scaled(rows: int, scale: float) -> int:
+    return max(min(rows, FEWEST_ROWS), round(rows * scale))
+
+
+@dataclass(frozen=True)
+class Planted:
+    kind: str
+    rows: int
+    seed: int = 0
+    in_order: bool = False
+    layout: str = "parquet"
+    """A key of _WRITERS."""
+
+    @property
+    def warm_up(self) -> "Planted":
+        return replace(self, rows=min(self.rows, WARM_UP_ROWS))
+
+    def make(self, folder: Path, scale: float) -> Path:
+        population, rows = POPULATIONS[self.kind](self.seed), scaled(self.rows, scale)
+        # A change to the generator must not leave stale tables in use.
+        digest = hashlib.sha256(repr(population.table(50).to_pydict()).encode()).hexdigest()[:8]
+        order = "sorted" if self.in_order else "shuffled"
+        suffix = {"duckdb": ".duckdb", "small_files": ""}.get(self.layout, ".parquet")
+        path = folder / f"{self.kind}-{rows}-{self.seed}-{order}-{self.layout}-{digest}{suffix}"
+        batches = population.batches(rows, self.seed, self.in_order)
+        return _kept(path, partial(_WRITERS[self.layout], batches))
+
+
+@dataclass(frozen=True)
+class Public:
+    """A public table's text columns of under 256 values, or else its numeric columns."""
+
+    name: str
+    numeric: bool = False
+
+    @property
+    def warm_up(self) -> "Public":
+        return Public("s1", True) if self.numeric else Public("soybean_small")
+
+    def make(self, folder: Path, scale: float) -> Path:
+        source = Path(os.environ.get("TALLYTREE_SHARED", ""), "data", f"{self.name}.parquet")
+        if not source.exists():
+            raise TallytreeError(f"There is no {source}. Set TALLYTREE_SHARED to the public data.")
+        rows = scaled(pq.read_metadata(source).num_rows, scale)
+        return _kept(folder / f"{self.name}-{rows}.parquet", partial(self._write, source, rows))
+
+    def _write(self, source: Path, rows: int, path: Path) -> None:
+        table = pq.read_table(source).slice(0, rows)
+
+        def wanted(column: pa.ChunkedArray) -> bool:
+            if not pa.types.is_string(column.type):
+                return self.numeric
+            return not self.numeric and len(column.unique()) < 256
+
+        kept = table.select([n for n in table.column_names if n != "class" and wanted(table[n])])
+        if "class" in table.column_names:
+            classes = table["class"]
+            kept = kept.append_column("truth", pc.index_in(classes, classes.unique()))
+        pq.write_table(kept, path)
+
+
+Table = Planted | Public
+Batches = Iterator[pa.RecordBatch]
+
+
+def _kept(path: Path, write: Callable[[Path], None]) -> Path:
+    if not path.exists():
+        unfinished = path.parent / f"unfinished-{path.name}"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        write(unfinished / path.name)
+        (unfinished / path.name).rename(path)
+        unfinished.rmdir()
+    return path
+
+
+def _parquet(batches: Batches, path: Path, use_dictionary: bool = True) -> None:
+    first = next(batches)
+    options = {"store_schema": False, "use_dictionary": use_dictionary}
+    with pq.ParquetWriter(path, first.schema, **options) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def _integers(batches: Batches, path: Path) -> None:
+    def coded(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = [getattr(column, "indices", column) for column in batch.columns]
+        return pa.record_batch(columns, names=batch.schema.names)
+
+    _parquet(map(coded, batches), path)
+
+
+def _one_group(batches: Batches, path: Path) -> None:
+    table = pa.Table.from_batches(batches)
+    pq.write_table(table, path, row_group_size=len(table), store_schema=False)
+
+
+def _small_files(batches: Batches, path: Path) -> None:
+    path.mkdir()
+    table = pa.Table.from_batches(batches)
+    for start in range(0, len(table), SMALL_FILE_ROWS):
+        part = table.slice(start, SMALL_FILE_ROWS)
+        pq.write_table(part, path / f"{start:012}.parquet", store_schema=False)
+
+
+def _duckdb(batches: Batches, path: Path) -> None:
+    staged = path.with_suffix(".parquet")
+    _parquet(batches, staged)
+    with duckdb.connect(path) as database:
+        database.read_parquet(str(staged)).create("planted")
+    staged.unlink()
+
+
+_WRITERS: dict[str, Callable[[Batches, Path], None]] = {
+    "parquet": _parquet,
+    "plain": partial(_parquet, use_dictionary=False),
+    "integers": _integers,
+    "one_group": _one_group,
+    "small_files": _small_files,
+    "duckdb": _duckdb,
+}
+
+WAREHOUSE = Planted("warehouse", 10_000_000)
