@@ -186,6 +186,12 @@ def test_census(database, shared):
     assert {*database.check(model, table)} == {*range(5)}
 
 
+def test_a_wide_hierarchy(database):
+    table = planted.warehouse(sizes=[3]).table(1000).drop_columns("truth")
+    model = tt.summarize(table, max_leaves=200).cluster(5, "hierarchical", groups=80)
+    database.check(model, table)
+
+
 def test_a_scikit_learn_clusterer(database):
     cluster = pytest.importorskip("sklearn.cluster")
     table = planted.mixed().table(500).drop_columns("truth")
@@ -259,6 +265,6 @@ def test_refusals(options, message):
 
 
 def test_too_large_a_model_is_refused():
-    table = pa.table({f"c{j}": ["a", "b"] for j in range(801)})
+    table = pa.table({f"c{j}": [0.5, 1.5] for j in range(401)})
     with pytest.raises(tt.TallytreeError, match="write the labels with assign"):
         tt.summarize(table).cluster(1).to_sql("t")

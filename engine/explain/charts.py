@@ -95,7 +95,10 @@ def _axes(width: float, height: float) -> Axes:
 def _badge(axes: Axes, place: Floats, number: int) -> None:
     box = {"boxstyle": "round,pad=0.3", "facecolor": colour(number), "edgecolor": "white"}
     x, y = place
-    axes.text(x, y, str(number), color="white", weight="bold", ha="center", va="center", bbox=box)
+    text = axes.text(
+        x, y, str(number), c="white", weight="bold", ha="center", va="center", bbox=box
+    )
+    text.set_in_layout(False)
 
 
 def _address(axes: Axes) -> str:

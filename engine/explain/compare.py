@@ -134,7 +134,7 @@ def _drift(shared: Shared, found: Ints, weight: Floats) -> Drift:
     now = np.append(np.flatnonzero((found >= 0) & (weight > 0)), -1)
     was = np.append(found[now[:-1]], -1)
     # Two samples of one population differ by chance, the more the more values they hold.
-    free = np.count_nonzero(old[was] + new[now], axis=1) + (-1 if shared.old.moments is None else 1)
+    free = np.count_nonzero(old[was] + new[now], axis=1) + (-1 if shared.old.numbers is None else 1)
     chance = free / 8 * (ratio(1, old[was].sum(axis=1)) + ratio(1, new[now].sum(axis=1)))
     chance *= min(old[-1].sum(), new[-1].sum()) > len(old[-1])  # Weights may not be counts.
     *inside, overall = np.maximum(squares[was, now] - chance, 0).tolist()
@@ -146,10 +146,10 @@ def _drift(shared: Shared, found: Ints, weight: Floats) -> Drift:
 def _largest_change(shared: Shared) -> str:
     old, new = (ratio(side.counts[-1], side.counts[-1].sum()) for side in (shared.old, shared.new))
     place = int(np.abs(np.sqrt(new) - np.sqrt(old)).argmax())
-    if shared.old.moments is None or shared.new.moments is None:
+    if shared.old.numbers is None or shared.new.numbers is None:
         text = f"{short(shared.labels[place])}: {percent(old[place])} to {percent(new[place])}"
         return "none" if old[place] == new[place] else text
-    cells = np.array([shared.old.moments[-1], shared.new.moments[-1]])
+    cells = np.array([shared.old.numbers.moments[-1], shared.new.numbers.moments[-1]])
     spreads = np.sqrt(ratio(cells[:, SQUARES], cells[:, SEEN]))
     parts = []
     if cells[:, SEEN].all():

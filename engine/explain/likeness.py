@@ -1,7 +1,7 @@
 """How far the rows of two models' segments differ, column by column.
 
 The two may come from different summaries, with their own codes and scales. Values are therefore
-lined up by what they are, and the newer numbers are carried over to the older scale.
+lined up by what they are, and numbers are compared from their moments in the user's units.
 """
 
 from collections.abc import Iterator
@@ -10,12 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallytree.arrays import Floats, ratio
-from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
+from tallytree.birch.features import MEAN, SEEN, SQUARES
 from tallytree.encoding.columns import Column
-from tallytree.encoding.scale import rescale
 from tallytree.explain.wording import RARE, label
 from tallytree.leaves import membership
 from tallytree.segments import Segments
+
+
+@dataclass(frozen=True)
+class Numbers:
+    moments: Floats
+    centre: Floats
+    variance: Floats
+    """With `centre`, of a Gaussian on a scale that both models share."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Side:
     counts: Floats
     """By value; for numbers, those missing and those present."""
 
-    moments: Floats | None = None
+    numbers: Numbers | None = None
 
 
 @dataclass(frozen=True)
@@ -41,24 +48,19 @@ class Shared:
     def distances(self, one: Side, other: Side) -> Floats:
         """Between the lines of two sides: minus the log of their Bhattacharyya overlap."""
         roots = [np.sqrt(ratio(s.counts, s.counts.sum(axis=1)[:, None])) for s in (one, other)]
-        if one.moments is None or other.moments is None:
+        if (first := one.numbers) is None or (second := other.numbers) is None:
             return _distance(roots[0] @ roots[1].T)
         # Without a floor, two constants that differ by a rounding error would have no overlap.
-        floor = 1e-4 * sum(_variance(s.moments)[-1] for s in (one, other) if s.moments is not None)
-        a, b = _variance(one.moments)[:, None] + floor, _variance(other.moments) + floor
-        a, b = np.maximum(a, 1e-150), np.maximum(b, 1e-150)
-        gaps = (one.moments[:, [SCALED_MEAN]] - other.moments[:, SCALED_MEAN]) / np.sqrt(a + b)
-        apart = np.minimum(np.abs(gaps), 50) ** 2 / 4 + np.log((a + b) / 2 / a**0.5 / b**0.5) / 2
+        floor = 1e-4 * (first.variance[-1] + second.variance[-1]) + 1e-24
+        a, b = first.variance[:, None] + floor, second.variance + floor
+        gaps = first.centre[:, None] - second.centre
+        apart = gaps**2 / (a + b) / 4 + np.log((a + b) / 2 / np.sqrt(a * b)) / 2
         missing, present = (np.outer(roots[0][:, i], roots[1][:, i]) for i in (0, 1))
         return _distance(missing + present * np.exp(-apart))
 
 
 def _distance(overlap: Floats) -> Floats:
     return np.asarray(-np.log(np.clip(overlap, 1e-300, 1)))
-
-
-def _variance(moments: Floats) -> Floats:
-    return ratio(moments[:, SCALED_SQUARES], moments[:, SEEN])
 
 
 def shared_columns(old: Segments, new: Segments) -> Iterator[Shared]:
@@ -71,25 +73,26 @@ def shared_columns(old: Segments, new: Segments) -> Iterator[Shared]:
     numbers = {column.name: j for j, column in enumerate(after.numbers)}
     for i, column in enumerate(before.numbers):
         if (j := numbers.get(column.name)) is not None:
-            first, second = _moments(old, i), _moments(new, j)
-            scales = after.scale.take(np.array([j])), before.scale.take(np.array([i]))
-            if scales[0].gain or scales[1].gain:
-                # A skewed column's scaled moments say more than those in the user's units.
-                rescale(second[None], *scales)
-            else:
-                for cells in (first, second):
-                    cells[:, [SCALED_MEAN, SCALED_SQUARES]] = cells[:, [MEAN, SQUARES]]
-            sides = _numeric(old, first), _numeric(new, second)
+            least = np.nan_to_num(np.fmin(before.low[i], after.low[j]))
+            sides = _on_one_scale((old, i), (new, j), least=float(least))
             yield Shared(column, column.name in clustered, ["missing", "present"], *sides)
 
 
-def _moments(segments: Segments, j: int) -> Floats:
-    return np.vstack([segments.tallies.moments[:, j], segments.total.moments[:, j]])
+def _on_one_scale(*pair: tuple[Segments, int], least: float) -> Iterator[Side]:
+    """Each line's numbers as the log-normal of their mean and variance, from below the least.
 
-
-def _numeric(segments: Segments, moments: Floats) -> Side:
-    missing = np.append(segments.tallies.weight, segments.total.weight) - moments[:, SEEN]
-    return Side(np.column_stack([np.maximum(missing, 0), moments[:, SEEN]]), moments)
+    Far from that origin it is a Gaussian. Near it, a long tail cannot hide a change in the bulk.
+    """
+    cells = [np.vstack([s.tallies.moments[:, j], s.total.moments[:, j]]) for s, j in pair]
+    means = np.concatenate([c[c[:, SEEN] > 0, MEAN] for c in cells])
+    least = means.min(initial=least)
+    margin = 0.05 * (max(c[-1, MEAN] for c in cells) - least)
+    for (segments, _), moments in zip(pair, cells, strict=True):
+        seen, weight = moments[:, SEEN], np.append(segments.tallies.weight, segments.total.weight)
+        height = np.maximum(moments[:, MEAN] - least, 0) + (margin if margin > 0 else 1.0)
+        variance = np.log1p((np.sqrt(ratio(moments[:, SQUARES], seen)) / height) ** 2)
+        counts = np.column_stack([np.maximum(weight - seen, 0), seen])
+        yield Side(counts, Numbers(moments, np.log(height) - variance / 2, variance))
 
 
 def _lined_up(*pair: tuple[Segments, int]) -> tuple[list[str], Side, Side]:

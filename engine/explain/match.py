@@ -52,7 +52,7 @@ def forerunners(old: Segments, new: Segments, columns: Sequence[Shared]) -> Ints
 def _gaps(column: Shared, one: Side, other: Side) -> Floats:
     """Between segments. Damped, so that no column decides alone; far numbers still count more."""
     distances = column.distances(one, other)[:-1, :-1]
-    return -np.expm1(-distances) if one.moments is None else np.log1p(distances)
+    return -np.expm1(-distances) if one.numbers is None else np.log1p(distances)
 
 
 def matched(new: Segments, old: Segments) -> Segments:

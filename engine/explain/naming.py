@@ -16,6 +16,9 @@ from tallytree.explain.wording import joined, short
 from tallytree.segments import Segments
 
 _CANDIDATES = 32
+_LONG = 100
+"""A name of this many characters gets no further part."""
+
 _LEAST_GAINS = (0.0, 0.04, 0.08)
 """That the first, second and third part of a name must bring, in nats a row of the segment."""
 
@@ -50,7 +53,10 @@ def ranked(
     fitting, order, likeness = tallies.weight, list[int](), _likeness(held, tallies.weight)
     for least in _LEAST_GAINS:
         gains = _gains(held, fitting, own) * appeal
-        if gains[best := int(gains.argmax())] < least:
+        best, length = int(gains.argmax()), sum(len(found[i].phrase) for i in order)
+        # One leaning says little, so it is given company even where that narrows nothing down.
+        leaning = bool(order) and found[order[0]].share < 0.5 and gains[best] > 0
+        if (gains[best] < least and not leaning) or length > _LONG:
             break
         order.append(best)
         fitting, appeal = fitting * held[best], appeal * (1 - likeness[best])

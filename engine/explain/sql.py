@@ -25,8 +25,8 @@ from tallytree.reduced import free_name
 from tallytree.segments import Segments
 
 MOST_COLUMNS = 800
-MOST_COMPONENTS = 1600
-MOST_TERMS = 50_000
+MOST_VALUES = 1600
+MOST_TERMS = 20_000
 """DuckDB nests 1,000 operators and PostgreSQL selects 1,664 values. Terms take time to plan."""
 
 _DATED = ("date", "timestamp")
@@ -68,25 +68,22 @@ def to_sql(
         cases = (f"WHEN {n} THEN {speech.text(name) or 'NULL'}" for n, name in pairs)
         added[free_name(f"{label}_name", taken)] = f"CASE {prefix}label {' '.join(cases)} END"
     outputs = ", ".join(f"{value} AS {speech.identifier(name)}" for name, value in added.items())
-    source = f"{'.'.join(map(speech.identifier, parts))} AS {prefix}row"
-
-    def listed(step: Step) -> str:
-        return ",\n".join(f"    {value} AS {name}" for name, value in step.items())
-
+    row = f"{prefix}row"
+    origin, carried = f"{'.'.join(map(speech.identifier, parts))} AS {row}", "*"
+    own, fence = None, ""
     if isinstance(speech, Postgres):
-        # OFFSET 0 keeps the planner from copying an expression to every place that uses it.
-        joins = (
-            f"CROSS JOIN LATERAL (\n  SELECT\n{listed(step)}\n  OFFSET 0\n) AS {prefix}step{i}"
-            for i, step in enumerate(steps)
+        # It has no "all columns but", so the table's row travels as one value. OFFSET 0 keeps
+        # the planner from copying an expression to every place that uses it.
+        carried, own, fence = row, f"({row}).*", " OFFSET 0"
+    queries = []
+    for i, step in enumerate(steps):
+        listed = "".join(f",\n    {value} AS {name}" for name, value in step.items())
+        queries.append(
+            f"{prefix}step{i} AS (\n  SELECT {carried}{listed}\n  FROM {origin}{fence}\n)"
         )
-        return "\n".join([f"SELECT {prefix}row.*, {outputs}", f"FROM {source}", *joins])
-    *origins, last = source, *(f"{prefix}step{i}" for i in range(len(steps)))
-    queries = (
-        f"{prefix}step{i} AS (\n  SELECT *,\n{listed(step)}\n  FROM {origin}\n)"
-        for i, (step, origin) in enumerate(zip(steps, origins, strict=True))
-    )
-    own = speech.without([name for step in steps for name in step])
-    return f"WITH {', '.join(queries)}\nSELECT {own}, {outputs}\nFROM {last}"
+        origin, carried = f"{prefix}step{i}", "*"
+    own = own or speech.without([name for step in steps for name in step])
+    return f"WITH {', '.join(queries)}\nSELECT {own}, {outputs}\nFROM {origin}"
 
 
 def _parts(table: str) -> list[str]:
@@ -100,15 +97,11 @@ def _parts(table: str) -> list[str]:
 
 def _check(segments: Segments, speech: Dialect) -> None:
     names, components = segments.active.layout.plan.read, len(segments.scorer)
-    if (
-        len(names) > MOST_COLUMNS
-        or components > MOST_COMPONENTS
-        or len(names) * components > MOST_TERMS
-    ):
+    values = len(names) + 3 * len(segments.active.layout.numbers) + components
+    if len(names) > MOST_COLUMNS or values > MOST_VALUES or len(names) * components > MOST_TERMS:
         raise TallytreeError(
-            f"This model scores {len(names):,} columns for each of {components:,} groups. SQL "
-            f"takes {MOST_COLUMNS:,} columns, {MOST_COMPONENTS:,} groups, and {MOST_TERMS:,} of "
-            "one times the other. Use a smaller model, or write the labels with assign."
+            f"This model is too large for SQL: it scores {len(names):,} columns for each of "
+            f"{components:,} groups. Use fewer of either, or write the labels with assign."
         )
     spellings = Counter(c.name.lower() for c in segments.leaves.layout.plan.columns)
     clashing = [name for name in names if spellings[name.lower()] > 1]
