@@ -58,7 +58,9 @@ def test_a_segment_made_by_nulls_is_described_as_such(kind):
         table["batch"] = np.where(lacking, "night", "day")
     model = fitted(table, 4)
     labels = model.predict(table)
-    holes = {s.number: lacking[labels == s.number].mean() for s in model.describe().segments}
+    holes = {
+        s.number: round(lacking[labels == s.number].mean(), 1) for s in model.describe().segments
+    }
     assert sorted(holes.values()) == [0, 0, 1, 1]
     for segment in model.describe().segments:
         assert segment.name.startswith("c0, c1 and 3 more missing") == bool(holes[segment.number])

@@ -52,13 +52,16 @@ def test_the_types_of_postgres(cursor):
             (ARRAY['a', 'bc'])[n % 2 + 1]::varchar(4) AS grade
         FROM generate_series(1, 400) AS n
     """)
-    # The driver hands over NUMERIC as text.
-    summary = tt.summarize(stream(cursor, "SELECT * FROM typed"), numeric=["price"], max_leaves=50)
-    assert summary.columns == ["even", "mood", "price", "grade"]
+    raw = tt.summarize(stream(cursor, "SELECT * FROM typed"), numeric=["price"], max_leaves=50)
+    assert raw.value_counts("mood") == {b"glad": 200, b"sad": 200}
+    query = "SELECT id, token, seen, even, mood::text, list, price::float8, grade FROM typed"
+    summary = tt.summarize(stream(cursor, query), max_leaves=50)
+    assert summary.columns == raw.columns == ["even", "mood", "price", "grade"]
     assert summary.value_counts("mood") == {"glad": 200, "sad": 200}
     assert summary.moments("price").mean == pytest.approx(50.2005)
 
     model = summary.cluster(2)
     labelled = fetch(cursor.connection, model.to_sql("typed", "postgres"))
-    assert labelled["cluster"].to_pylist() == model.predict(labelled).tolist()
+    rows = stream(cursor, f"{query} ORDER BY id")
+    assert labelled.sort_by("id")["cluster"].to_pylist() == model.predict(rows).tolist()
     assert sorted(model.sizes.values()) == [200, 200]

@@ -54,9 +54,11 @@ def ranked(
     for least in _LEAST_GAINS:
         gains = _gains(held, fitting, own) * appeal
         best, length = int(gains.argmax()), sum(len(found[i].phrase) for i in order)
-        # One leaning says little, so it is given company even where that narrows nothing down.
-        leaning = bool(order) and found[order[0]].share < 0.5 and gains[best] > 0
-        if (gains[best] < least and not leaning) or length > _LONG:
+        if gains[best] < least or length > _LONG:
+            break
+        if not order and found[best].share < 0.5:
+            # Nothing telling is true of most of its rows, so the name lists what they lean to.
+            order = [i for i, f in enumerate(found) if f.share < 0.5][: len(_LEAST_GAINS)]
             break
         order.append(best)
         fitting, appeal = fitting * held[best], appeal * (1 - likeness[best])
