@@ -116,6 +116,10 @@ class CsvSource(FileSource):
             f"Column {name!r} is mostly numbers, but is read as text because {path!r} has "
             f"{value[:40]!r} in it."
             for name, (value, path) in strays.items()
+        ] + [
+            f"In {part.key!r}, the {part.survey.misfit}. It is counted as data."
+            for part in parts
+            if part.survey.misfit
         ]
 
     def close(self) -> None:

@@ -74,15 +74,18 @@ def find_layout(cursor: Connection, found: Found, options: CsvOptions) -> Layout
         f"{literal(glob.escape(found.path))}, compression = {literal(found.compression)}, "
         f"encoding = {literal(encoding)}, buffer_size = {_BUFFER_BYTES}"
     )
-    lines = cursor.sql(
+    head = cursor.sql(
         f"FROM read_csv({file}, auto_detect = false, header = false, delim = chr(1), quote = '', "
         f"escape = '', strict_mode = false, columns = {{line: 'VARCHAR'}}) LIMIT {_HEAD_LINES}"
     ).fetchall()
-    delimiter = (
-        options.delimiter.replace("\\t", "\t") if options.delimiter else _sniff(cursor, file)
-    )
+    lines = [line or "" for line, *_ in head]
+    if options.delimiter:
+        delimiter = options.delimiter.replace("\\t", "\t")
+    else:
+        _refuse_two_delimiters(lines, found.path)
+        delimiter = _sniff(cursor, file)
     header = options.header is not False
-    skip, cells = _first_row([line or "" for line, *_ in lines], delimiter, header)
+    skip, cells = _first_row(lines, delimiter, header)
     names = [
         cell.strip().strip('"') if header else f"column{index}" for index, cell in enumerate(cells)
     ]
@@ -125,6 +128,18 @@ def _sniff(cursor: Connection, file: str) -> str:
             if width > 1:
                 return str(delimiter)
     return ","
+
+
+def _refuse_two_delimiters(lines: list[str], path: str) -> None:
+    """The sniffer takes either in silence, as with decimal commas between semicolons."""
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines if line.strip()]
+    counts = {mark: [line.count(mark) for line in bare] for mark in ",;\t"}
+    fitting = [mark for mark, seen in counts.items() if seen[1:] and min(seen) == max(seen) > 0]
+    if len(fitting) > 1:
+        raise TallytreeError(
+            f"The lines of {path!r} split evenly at both {fitting[0]!r} and {fitting[1]!r}. "
+            f"Say which separates the columns, as in --delimiter {fitting[1]!r}."
+        )
 
 
 def _first_row(lines: list[str], delimiter: str, header: bool) -> tuple[int, list[str]]:

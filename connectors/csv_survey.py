@@ -1,12 +1,13 @@
 """One pass over a CSV file: its rows, what its columns could be, and whether its header is one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tallytree.connectors.csv_layout import Layout
 from tallytree.connectors.csv_types import (
     ANY,
+    MARKERS,
     TEXT,
     Form,
     forms_sql,
@@ -18,6 +19,7 @@ from tallytree.errors import TallytreeError
 
 _FIRST_CELLS = 50_000
 _ECHOED = 8  # A row that repeats this many of the header's names is the header.
+_TOTAL = r"(?i) *(grand )?(totals?|sum|summe|gesamt|totaal|totale):? *"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Survey:
     strays: dict[str, str]
     """For text columns of mostly numbers, a value that is none."""
     repeats_header: bool
+    misfit: str | None = None
+    """A first or last row that seems to be no data, in words."""
 
 
 def survey(cursor: Connection, layout: Layout) -> Survey:
@@ -51,26 +55,49 @@ def survey(cursor: Connection, layout: Layout) -> Survey:
     filled = f"coalesce({_fields(every)}) IS NOT NULL" if len(names) > 1 else "true"
     echo = " AND ".join(f"c{i} = {literal(name)}" for i, name in enumerate(names[:_ECHOED]) if name)
     cells = (
-        f"SELECT {filled} AS filled, {echo or 'false'} AS echo, {_cells(sorted(undecided))} "
-        f"FROM {call}"
+        f"SELECT {filled} AS filled, {echo or 'false'} AS echo, {_cells(sorted(undecided))}, "
+        f"regexp_full_match(coalesce({_fields(every)}), '{_TOTAL}') AS total FROM {call}"
     )
     found = cursor.sql(
-        "SELECT count(*), count_if(filled), bool_or(echo), place, bit_and(forms), "
+        "SELECT count(*), count_if(filled), bool_or(echo), count_if(total), place, bit_and(forms), "
         f"{stray_sql('cell', 'forms')} FROM (SELECT *, {forms_sql('cell')} AS forms "
         f"FROM ({cells})) GROUP BY place ORDER BY place"
     ).fetchall()
-    total, rows, repeats = found[0][:3]
+    lines, rows, repeats, totals = found[0][:4]
     forms, strays = [TEXT] * len(names), {}
     for *_, position, bits, stray in found:
         forms[position] = Form(bits)
         if position in numeric and not bits and stray:
             strays[names[position]] = stray
-    rows_sql = call if rows == total else f"{call} WHERE {filled}"
-    return Survey(rows, rows_sql, forms, strays, bool(repeats))
+    rows_sql = call if rows == lines else f"{call} WHERE {filled}"
+
+    def row(index: int) -> Sequence[str | None]:
+        return cursor.sql(f"FROM {rows_sql} LIMIT 1 OFFSET {index}").fetchall()[0]
+
+    misfit = _units(row(0), numeric) if numeric else None
+    if numeric and totals == 1:
+        misfit = misfit or _totals(row(rows - 1))
+    return Survey(rows, rows_sql, forms, strays, bool(repeats), misfit)
+
+
+def _units(first: Sequence[str | None], numeric: Collection[int]) -> str | None:
+    """Above the numbers there are only words, or the row holds nothing but dashes."""
+    above = [(first[position] or "").strip() for position in sorted(numeric)]
+    words = ["-"] if {*first} - {None} == {"-"} else [c for c in above if c not in MARKERS]
+    if words and not any(re.match(r"\W*(\d|inf(inity)?$)", word.lower()) for word in words):
+        return f"first row looks like units or a second header: it has {words[0]!r} above numbers"
+    return None
+
+
+def _totals(last: Sequence[str | None]) -> str | None:
+    label = next(filter(None, last), "")
+    if re.fullmatch(_TOTAL, label):
+        return f"last row looks like totals: it starts with {label!r}"
+    return None
 
 
 def check_header(path: str, layout: Layout, found: Survey, *, vouched: bool) -> None:
-    """Refuse a header that is a title, or that is data unless the user has said what it is."""
+    """Refuse a header that is a title, and what is only suspect unless the user has vouched."""
     header = f"The header on line {layout.first_line} of {path!r}"
     columns = list(zip(layout.names, found.forms, strict=True))
     for index, (name, forms) in enumerate(columns):
@@ -90,6 +117,10 @@ def check_header(path: str, layout: Layout, found: Survey, *, vouched: bool) -> 
         raise TallytreeError(
             f"{header} looks like data: it has {numeric[0]!r} above numbers. Pass --no-header if "
             "it is data, or --header if not."
+        )
+    if found.misfit:
+        raise TallytreeError(
+            f"In {path!r}, the {found.misfit}. Remove the row, or pass --header if it is data."
         )
 
 

@@ -31,13 +31,9 @@ class Form(IntFlag):
 TEXT = Form(0)
 ANY = ~TEXT
 
-_MARKERS = ", ".join(
-    literal(marker)
-    for markers in (
-        ("", "NA", "N/A", "n/a", "NULL", "null", "None", "NaN", "nan", "\\N", "?", "-"),
-        ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"),
-    )
-    for marker in markers
+MARKERS = (
+    *("", "NA", "N/A", "n/a", "NULL", "null", "None", "NaN", "nan", "\\N", "?", "-"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"),
 )
 _DATE_FORMATS = {
     Form.DATE: ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"],
@@ -48,6 +44,7 @@ _SPACES = " '\u00a0\u202f\u2019"  # What else separates thousands.
 _MINUS = "\u2212"
 _WHOLE = r" *[-+]?(0|[1-9]\d{0,14}) *"
 _FRACTION = r"-?(0|[1-9]\d*)\.(\d\d?|\d{4,})"  # Three digits could be thousands.
+_AMOUNT = r" *[-+(]?[$€£]? ?[\d.,]*\d ?[$€£%]?[-)]? *"  # As accountants write: (5.00), $5, 5-
 _DAY = r"\d{4}-\d\d-\d\d"
 _OTHER_DAY = r"\d{4}/\d\d?/\d\d?|\w{1,3}[-/. ]\w{1,3},?[-/. ]\d{4}"  # strptime takes 1 for a year.
 _TIME = _DAY + r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
@@ -79,7 +76,7 @@ def forms_sql(column: str) -> str:
         WHEN {matches(_WHOLE, column)} THEN {whole:d}
         WHEN {matches(_FRACTION, column)} THEN {Form.POINT | Form.PLAIN:d}
         WHEN {timed(_DAY, "DATE")} THEN {Form.DATE | Form.TIMESTAMP:d}
-        WHEN {value} IN ({_MARKERS}) THEN {~Form.BLANK:d}
+        WHEN {value} IN ({", ".join(map(literal, MARKERS))}) THEN {~Form.BLANK:d}
         WHEN {point} THEN {Form.POINT:d} + IF({comma}, {Form.COMMA:d}, 0)
             + IF(contains({column}, ','), 0, {Form.PLAIN:d})
         WHEN {comma} THEN {Form.COMMA:d}
@@ -97,7 +94,9 @@ def stray_sql(column: str, forms: str) -> str:
 
 def mostly_numbers_sql(column: str) -> str:
     """An aggregate that tells whether a column was probably meant to hold numbers."""
-    return f"count({_loose_number(column)}) > 0.9 * count({column})"
+    number = f"{_loose_number(column)} IS NOT NULL OR regexp_full_match({column}, '{_AMOUNT}')"
+    # One word is allowed however few the rows are: it may be a unit or a total's label.
+    return f"count_if({number}) >= greatest(0.9 * (count({column}) - 1), 2)"
 
 
 def _loose_number(column: str) -> str:

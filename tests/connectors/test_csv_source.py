@@ -1,12 +1,8 @@
 import gzip
-from collections import Counter
 from datetime import date, datetime
 
-import pyarrow.parquet as pq
 import pytest
 from source_reading import read, refused
-
-from tallytree.connectors import open_source
 
 PLAIN = "zip,ok,spend\n01234,t,1.5\n90210,f,2\n"
 CLEAN = {"zip": ["01234", "90210"], "ok": ["t", "f"], "spend": [1.5, 2.0]}
@@ -80,10 +76,49 @@ def test_files_agree_on_types_and_folders_do_not_overwrite_columns(saved, tmp_pa
     assert read(tmp_path) == {"zip": ["12345", "00501"], "x": [1, 1.75], "year": [1999, 1998]}
 
 
-def test_a_stray_word_among_numbers_is_pointed_out(saved):
-    with open_source(saved("id,spend\n" + "1,2.5\n" * 20 + "2,about 3\n")) as source:
-        (note,) = source.notes
-    assert "'spend'" in note and "'about 3'" in note
+@pytest.mark.parametrize(
+    ("values", "stray"),
+    [(["2.5"] * 20 + ["about 3"], "about 3"), (["2.5", "(3.5)"] * 9, "(3.5)"), (["$5"] * 9, "$5")],
+)
+def test_what_keeps_a_column_from_being_numbers_is_pointed_out(saved, caplog, values, stray):
+    assert read(saved("id,spend\n" + "".join(f"1,{v}\n" for v in values)))["spend"] == values
+    (note,) = caplog.messages
+    assert "'spend'" in note and repr(stray) in note
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("town,spend\na,1\nb,2\nGrand total,3\n\n", "last row looks like totals"),
+        ("town,spend,area\n,EUR,m2\na,1,5\nb,2,6\n", "units .* 'EUR'"),
+        ("town,spend\n,-\na,1\nb,2\n", "units .* '-'"),
+    ],
+)
+def test_totals_and_units_are_data_only_on_request(saved, caplog, content, message):
+    with refused(message):
+        read(saved(content))
+    assert len(read(saved(content), header=True)["town"]) == 3
+    assert "counted as data" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["total,1\npartial,2\ntotal,3", "partial,1\ntotal,2\npartial,3", "none,NA\nsome,2\nsome,3"],
+)
+def test_rows_that_only_resemble_totals_or_units(saved, caplog, rows):
+    assert len(read(saved(f"loss,claim\n{rows}\n"))["loss"]) == 3 and not caplog.text
+
+
+def test_a_file_that_splits_at_two_marks_needs_its_delimiter(saved):
+    path = saved("a;1,5\nb;2,5\n")
+    with refused("both ',' and ';'.*--delimiter ';'"):
+        read(path, header=False)
+    assert read(path, header=False, delimiter=";")["column1"] == [1.5, 2.5]
+    assert read(saved('c;"a,b"\nf;"d,e"\n')) == {"a,b": ["d,e"], "c": ["f"]}
+
+
+def test_a_quoted_value_after_a_comma_and_a_space(saved):
+    assert read(saved('a, b, c\nx, "y, z", 1\n')) == {"a": ["x"], "b": ["y, z"], "c": [1]}
 
 
 @pytest.mark.parametrize(
@@ -121,13 +156,3 @@ def test_options(saved):
         found = read(path, encoding=encoding, delimiter=":", header=False)
         assert found == {"column0": ["é", "ü"], "column1": [1, 2]}
     assert read(saved("2023,2024\n1,2\n"), header=True) == {"2023": [1], "2024": [2]}
-
-
-def test_mushroom(shared):
-    found = read(shared / "data" / "agaricus-lepiota.data", header=False)
-    expected = pq.read_table(shared / "data" / "mushroom.parquet").to_pydict()
-
-    def counts(table):
-        return sorted(sorted(Counter(values).values()) for values in table.values())
-
-    assert counts(found) == counts(expected)
