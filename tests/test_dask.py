@@ -23,8 +23,8 @@ def short_ranges(monkeypatch):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    write(folder / "1.parquet", TABLE[:11_000], 4000)
-    write(folder / "2.parquet", TABLE[11_000:], 4000)
+    for start in range(0, len(TABLE), 2500):
+        write(folder / f"{start}.parquet", TABLE[start : start + 2500], 1000)
     return folder
 
 
@@ -101,9 +101,16 @@ def test_a_killed_worker_costs_no_row(client, source, undisturbed, tmp_path):
     assert_holds(summary, TABLE)
     assert_same(summary, undisturbed)
 
-    model, executor = summary.cluster(6), Fatal(client.get_executor(), tmp_path / "second")
-    assert model.assign(source, tmp_path / "labels", keep="id", executor=executor).rows == 30_000
-    assert (tmp_path / "second").exists()
+
+def test_a_task_that_runs_twice_labels_no_row_twice(source, undisturbed, tmp_path):
+    class Twice(ThreadPoolExecutor):
+        def submit(self, task, *job):
+            return super().submit(lambda: [task(*job) for _ in range(2)][-1])
+
+    model = undisturbed.cluster(6)
+    with Twice(2) as executor:
+        done = model.assign(source, tmp_path / "labels", keep="id", executor=executor)
+    assert done.rows == len(TABLE) and len(list((tmp_path / "labels").iterdir())) == 6
     expected = TABLE.select(["id"]).append_column("cluster", [model.predict(TABLE)])
     assert pq.read_table(tmp_path / "labels").equals(expected)
 

@@ -87,6 +87,8 @@ def report(model: str, output: str, overwrite: bool = False) -> None:
 @Flags(
     flag("--table", "NAME", "The table whose rows the query labels.", required=True),
     flag("--dialect", "NAME", "Such as duckdb or postgres.  [default: duckdb]"),
+    flag("--column", "NAME", "The name of the label.  [default: cluster]"),
+    options.switch("--names", "Add each segment's name."),
 )
 @options.command()
 @click.argument("model")

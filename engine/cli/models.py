@@ -26,10 +26,10 @@ fitting = Flags(
     switch("--ignore-nulls", "Take a null as unknown, not as a value."),
     flag("--groups", "N", "hierarchical: how many groups the merges start from.", int),
     flag("--alpha", "X", "click: how many times denser than chance.  [default: chosen]", float),
-    switch("--subspace/--no-subspace", "click: whether a rule may leave out columns."),
+    switch("--subspace/--no-subspace", "click: rules may leave out columns.  [default: yes]"),
     flag("--minsup", "SHARE", "click: merge clusters that share this much of the rows.", float),
     switch("--no-merge", "click: merge no clusters."),
-    switch("--expand/--no-expand", "click: whether to search inside cliques that are not dense."),
+    switch("--expand/--no-expand", "click: search inside sparse cliques.  [default: no]"),
     switch("--nearest", "click: give a row in no cluster the nearest one."),
 )
 
@@ -124,6 +124,8 @@ def assign(
     from tallytree.label.assign import writes_into
 
     table = given.get("output_table")
+    if not table and Path(output).suffix == ".duckdb":
+        raise click.UsageError("Writing to a DuckDB file needs --output-table NAME.")
     if not (scheduler and Path(output).is_dir()):
         inputs = [model] if table else [model, *source]
         check_output(output, overwrite=bool(table) or "overwrite" in given, inputs=inputs)

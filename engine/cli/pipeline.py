@@ -11,6 +11,7 @@ import click
 import tallytree as tt
 from tallytree.atomic import check_output, writing
 from tallytree.cli import models, options, places
+from tallytree.cli.lookalikes import tell_of_lookalikes
 from tallytree.errors import TallytreeError, listing
 
 if TYPE_CHECKING:
@@ -127,6 +128,7 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
             summary = tt.summarize(
                 opened, checkpoint=summary_path, progress=progress, **threads, **given
             )
+        tell_of_lookalikes(summary)
         model = models.fit(summary, **threads, **fitting)
         with phase("Measuring") as progress:
             model = model.measure(opened, progress=progress, **threads)

@@ -37,7 +37,7 @@ _HABITS: dict[str, tuple[str, Sequence[int]]] = {
     "shops_at": ("morning, midday, afternoon, evening, night", (3, 3, 2, 0, 1, 3, 4)),
     "coupons": ("never, sometimes, always", (1, 1, 2, 0, 0, 0, 0)),
     "support": ("none, chat, phone, account manager, chargeback", (0, 1, 0, 2, 3, 1, 4)),
-    "newsletter": ("subscribed, unsubscribed, bounced", (0, 1, 0, 0, 1, 0, 2)),
+    "newsletter": ("subscribed, unsubscribed, bounced", (0, 1, 0, 0, 0, 0, 2)),
 }
 
 

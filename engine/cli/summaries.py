@@ -9,6 +9,7 @@ import click
 import tallytree as tt
 from tallytree.atomic import check_output
 from tallytree.cli import options, places
+from tallytree.cli.lookalikes import tell_of_lookalikes
 
 
 @options.as_json
@@ -57,6 +58,7 @@ def summarize(
         summary = tt.summarize(
             opened, checkpoint=output, executor=executor, progress=progress, **given
         )
+    tell_of_lookalikes(summary)
     _show_saved(summary, output)
 
 
@@ -81,6 +83,7 @@ def append(summary: str, source: Sequence[str], scheduler: str | None = None, **
         phase("Appending") as progress,
     ):
         grown = tt.append(summary, opened, executor=executor, progress=progress, **given)
+    tell_of_lookalikes(grown)
     _show_saved(grown, summary)
 
 
