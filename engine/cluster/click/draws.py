@@ -19,11 +19,11 @@ class Draws:
         self._share = (shares / repeats)[self._leaf]
         self._codes = np.empty((len(self._offsets) - 1, len(self._leaf)), np.uint16)
         for j, line in enumerate(self._codes):
-            counts = tallies.counts[:, leaves.layout.slots(j)]
-            times = rng.multinomial(repeats, counts / counts.sum(axis=1, keepdims=True))
-            leaf, code = np.nonzero(times)
-            shuffled = np.argsort(self._leaf + rng.random(len(line)) / 2)
-            line[:] = np.repeat(code, times[leaf, code])[shuffled]
+            # Leaf i's cumulative shares run from i to i + 1, so one search serves all leaves.
+            upto = tallies.counts[:, leaves.layout.slots(j)].cumsum(axis=1)
+            edges = upto / upto[:, -1:] + np.arange(len(leaves))[:, None]
+            lots = self._leaf + rng.random(len(line), np.float32)
+            line[:] = np.searchsorted(edges.ravel(), lots, "right") % upto.shape[1]
 
     def _best(self, scorer: Scorer) -> Ints:
         count = len(self._leaf)
