@@ -15,6 +15,8 @@ from tallytree.errors import TallytreeError
 READABLE_CLUSTERS = 20
 READABLE_RULES = 60
 ENOUGH_ROWS = 0.5
+LARGEST_CLUSTER = 0.9
+"""Of the covered rows. A cluster that holds more divides nothing."""
 
 _RUNGS = (1, 1.2, 1.5, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
 _TRIAL_CLIQUES = 500
@@ -32,19 +34,20 @@ class Trial:
     covered: float
     """The share of the rows in some box."""
 
+    divides: bool
     gain: float
     """Nats a row by which the boxes beat taking the columns as independent."""
 
     @property
     def good(self) -> bool:
-        return self.covered >= ENOUGH_ROWS and _excess(self.found) == 1
+        return self.covered >= ENOUGH_ROWS and _excess(self.found) == 1 and self.divides
 
     @property
     def merit(self) -> tuple[float, ...]:
-        """In order: enough rows, few enough rules, more than one cluster, and the gain."""
+        """In order: enough rows, few enough rules, no cluster of nearly all, and the gain."""
         found = self.found
         gain = self.gain - abs(self.gain) * _RULE_COST * len(found.boxes)
-        return min(self.covered, ENOUGH_ROWS), -_excess(found), found.k > 1, gain
+        return min(self.covered, ENOUGH_ROWS), -_excess(found), self.divides, gain
 
 
 def _excess(found: Found) -> float:
@@ -73,7 +76,8 @@ def choose_alpha(counts: Counts, search: Search, draws: Draws, marginals: Floats
         won, last = draws.shares(found.scorer())[:-1], found
         by_chance = counts.space.by_column(found.boxes * marginals).prod(axis=1)
         gain = rel_entr(won, np.maximum(by_chance, np.finfo(float).tiny)).sum()
-        trial = Trial(found, float(won.sum()), float(gain))
+        divides = np.bincount(found.cluster, won).max() <= LARGEST_CLUSTER * won.sum()
+        trial = Trial(found, float(won.sum()), bool(divides), float(gain))
         best = trial if best is None or trial.merit > best.merit else best
     if best is None:
         raise TallytreeError(
