@@ -15,7 +15,7 @@ from tallytree.connectors.files import FileSource
 from tallytree.connectors.frames import open_pandas, open_polars
 from tallytree.connectors.parquet import ParquetPart
 from tallytree.connectors.source import Source
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, listing
 
 log = logging.getLogger("tallytree")
 
@@ -29,6 +29,7 @@ def open_source(
     delimiter: str | None = None,
     header: bool | None = None,
     writable: bool = False,
+    **unknown: object,
 ) -> Source:
     """Open files, a DuckDB database or anything that speaks Arrow. An open source is returned.
 
@@ -36,6 +37,8 @@ def open_source(
     and `header` describe CSV files. `writable` opens a DuckDB file so that a sink can write to
     it too, which locks out other processes; other sources ignore it.
     """
+    if unknown:
+        raise TallytreeError(f"There is no option {listing(unknown)} here. Check its spelling.")
     if isinstance(source, Source):
         return source
     if table is not None and query is not None:

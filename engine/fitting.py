@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any
@@ -105,8 +105,8 @@ def _fit(
             )
         return method.fit(problem, None, options, **own)
     details = {}
-    if k is None and own.get("init") is not None:
-        k = len(own["init"])
+    if k is None and (init := own.get("init")) is not None:
+        k = len(init) if isinstance(init, Sized) else 1
     if k is None:
         choice = choose_k(problem, options, whole_number("max_k", max_k, 2, 200))
         k, details = choice.k, {"choice": asdict(choice)}

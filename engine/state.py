@@ -1,8 +1,9 @@
 """All that a summary holds.
 
 Blocks end at fixed row numbers, wherever an input ends. So the rows after the last whole block
-wait in a tail, and what users see is a copy of the tally that has taken the tail in. More rows
-continue from the tally and the tail, exactly as if they had come in the same run.
+wait in a tail, and what users see is a copy of the tally that has taken the tail in and has a
+scale fitted to all rows. More rows continue from the tally and the tail, exactly as if they had
+come in the same run.
 """
 
 from collections.abc import Sequence
@@ -34,20 +35,23 @@ class State:
 
     @property
     def nbytes(self) -> int:
-        held = self.tally, self.tail, self.settled
+        held = self.tally, self.tail, None if self.settled is self.tally else self.settled
         return sum(part.nbytes for part in held if part is not None)
 
     def view(self) -> Tally:
         """The tally of all the rows."""
-        if self.tail is None:
+        if self.settled is not None:
+            return self.settled
+        if self.tail is None and self.tally.fitted:
+            self.settled = self.tally
             return self.tally
-        if self.settled is None:
-            settled = self.tally.copy()
+        settled = self.tally.copy()
+        if self.tail is not None:
             with Team(1) as team:
                 settled.add(pack([self.tail]), team)
-            settled.refit()
-            self.settled = settled.at_rest()
-        return self.settled
+        settled.refit()
+        self.settled = settled.at_rest()
+        return settled
 
 
 @dataclass(frozen=True)

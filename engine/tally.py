@@ -145,6 +145,10 @@ class Tally:
         )
         self.position += other.position
 
+    @property
+    def fitted(self) -> bool:
+        return np.array_equal(self.scale, self.sketch.scale(self.budget.settings.scale))
+
     def refit(self) -> None:
         """Bring the scale up to date with the sketch."""
         if self.budget.numbers:

@@ -89,7 +89,8 @@ def worth(rule: Criterion, sums: Floats) -> float:
     return float(values.sum())
 
 
-def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1) -> Path:
+def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1, min_size: float = 0) -> Path:
+    """Groups lighter than `min_size` are merged first."""
     sums, count = sums.copy(), len(sums)
     own, losses = np.empty(count), np.full((count, count), np.inf)
     _unions(rule, sums, np.zeros(sums.shape[1]), np.arange(count), own)
@@ -103,7 +104,9 @@ def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1) -> Path:
         price(group, np.arange(group))
     alive, pairs, paid = np.arange(count), [], []
     while len(alive) > down_to:
-        kept, gone = divmod(int(losses.argmin()), count)
+        small = alive[sums[alive, 0] < min_size]
+        kept, gone = divmod(int((losses[small] if len(small) else losses).argmin()), count)
+        kept = int(small[kept]) if len(small) else kept
         pairs.append((kept, gone))
         paid.append(losses[kept, gone])
         sums[kept] += sums[gone]

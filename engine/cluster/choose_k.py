@@ -7,11 +7,13 @@ are quite independent; then k is the knee, after which more segments add little.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tallytree.arrays import Floats, Ints
-from tallytree.cluster.agglomerate import agglomerate, criterion, worth
+from tallytree.cluster.agglomerate import Criterion, agglomerate, criterion, worth
+from tallytree.cluster.doubts import doubts
 from tallytree.cluster.mixture import Mixture
 from tallytree.cluster.problem import Options, Problem
 from tallytree.cluster.search import FINE_GROUPS
@@ -33,37 +35,53 @@ class Choice:
     """For each k, the smallest segment's share of the rows."""
 
 
+class _Found(NamedTuple):
+    """The best partition met for each k from 1."""
+
+    evidence: Floats
+    smallest: Floats  # 0 where none was met
+    groups: dict[int, Ints]
+
+
 def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Choice:
     # Looking well past the limit tells a true peak from a curve that is still rising.
-    reach = min(2 * max_k, problem.distinct)
+    reach, rule = min(2 * max_k, problem.distinct), criterion(problem, ward=False, evidence=True)
     _ = problem.points
     rngs = np.random.default_rng(options.seed).spawn(_RUNS)
-    runs = np.array(options.team.map(lambda rng: _descend(problem, reach, options, rng), rngs))
-    evidence, smallest = runs[runs[:, 0].argmax(axis=0), :, np.arange(reach)].T
-    reached = smallest > 0
-    evidence = np.where(reached, (evidence - evidence[0]) / problem.weight.sum(), np.nan)
-    allowed = np.where(reached, evidence, -np.inf)
-    peak = int(allowed.argmax()) + 1
-    if peak == 1:
-        k, reason = 1, "no split into segments explains the rows better than one segment does"
-    elif peak <= max_k:
-        k, reason = peak, f"the evidence peaks at {peak} segments"
-    else:
-        chord = np.linspace(0, allowed[:max_k].max(), max_k)
-        k = int((allowed[:max_k] - chord).argmax()) + 1
-        k = k if k > 1 else int(allowed[:max_k].argmax()) + 1
-        reason = f"the evidence rises past {max_k} segments, but slowly after {k}"
+    runs = options.team.map(lambda rng: _descend(problem, rule, reach, options, rng), rngs)
+    scores = np.array([run[:2] for run in runs])
+    better = scores[:, 0].argmax(axis=0)
+    evidence, smallest = scores[better, :, np.arange(reach)].T
+    evidence = np.where(smallest > 0, (evidence - evidence[0]) / problem.weight.sum(), np.nan)
+    peak = int(np.nanargmax(evidence)) + 1
+    spurious, clear = doubts(problem, rule, runs[better[peak - 1]].groups[peak])
+    k, reason = peak - spurious, f"the evidence peaks at {peak} segments"
+    if k == 1:
+        reason = "no split into segments explains the rows clearly better than one segment does"
+    elif k > max_k or (k > max_k * 2 // 3 and not clear):
+        k = _knee(np.nan_to_num(evidence[:max_k], nan=-np.inf))
+        reason = f"the evidence goes on rising, but slowly after {k} segments"
+    elif spurious:
+        reason += f", of which only {k} stand apart"
     return Choice(k, reason, evidence[:max_k], smallest[:max_k])
 
 
-def _descend(problem: Problem, reach: int, options: Options, rng: np.random.Generator) -> Floats:
-    """The evidence and the smallest share for k = 1 to `reach`, from one run of merges."""
-    rule, family = criterion(problem, ward=False, evidence=True), Mixture(problem)
-    found = np.stack([np.full(reach, -1e300), np.zeros(reach)])
+def _knee(curve: Floats) -> int:
+    """The k that lies farthest above the straight line from k = 1 to the curve's top."""
+    k = int((curve - np.linspace(0, curve.max(), len(curve))).argmax()) + 1
+    return k if k > 1 else int(curve.argmax()) + 1
 
-    def note(evidence: float, sizes: Floats) -> None:
-        if len(sizes) <= reach and evidence > found[0, len(sizes) - 1]:
-            found[:, len(sizes) - 1] = evidence, sizes.min() / sizes.sum()
+
+def _descend(
+    problem: Problem, rule: Criterion, reach: int, options: Options, rng: np.random.Generator
+) -> _Found:
+    """One run of merges, from many fine groups down to one."""
+    family, found = Mixture(problem), _Found(np.full(reach, -1e300), np.zeros(reach), {})
+
+    def note(evidence: float, sizes: Floats, group: Ints) -> None:
+        if (k := len(sizes)) <= reach and evidence > found.evidence[k - 1]:
+            found.evidence[k - 1], found.smallest[k - 1] = evidence, sizes.min() / sizes.sum()
+            found.groups[k] = group
 
     group: Ints = fine_groups(problem, max(FINE_GROUPS, 2 * reach), rng)
     while True:
@@ -73,14 +91,14 @@ def _descend(problem: Problem, reach: int, options: Options, rng: np.random.Gene
         if k <= reach and sizes.min() < options.min_size:
             sums = np.delete(sums, sizes.argmin(), axis=0)
         else:
-            note(evidence, sizes)
+            note(evidence, sizes, group)
             if k == 1:
                 return found
             path = agglomerate(rule, sums, k // 2 if k > reach else k - max(1, k // 6))
             for merges, lost in enumerate(np.cumsum(path.losses), 1):
                 home = path.cut(k - merges)
                 if (merged := np.bincount(home, sizes)).min() >= options.min_size:
-                    note(evidence - lost, merged)
+                    note(evidence - lost, merged, home[group])
             sums = problem.sums(home[group], len(merged))
         # Merges are greedy, so between rounds of them the leaves may change sides.
         group = np.unique(family.converge(sums, rounds=3).group, return_inverse=True)[1]

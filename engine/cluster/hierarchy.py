@@ -35,7 +35,7 @@ def fit(problem: Problem, k: int, options: Options, groups: int = GROUPS) -> Fit
     solution = family(problem).converge(problem.sums(group, group.max() + 1), rounds=4)
     used, group = np.unique(solution.group, return_inverse=True)
     rule = criterion(problem, ward=True, evidence=False)
-    path = agglomerate(rule, problem.sums(group, len(used)))
+    path = agglomerate(rule, problem.sums(group, len(used)), 1, options.min_size)
     owner = path.cut(k)
     if len(used) < k or np.bincount(owner[group], problem.weight).min() < options.min_size:
         raise too_many(k, options)

@@ -15,7 +15,7 @@ from tallytree.cluster.family import Family
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.search import search, too_many, with_sizes
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, whole_number
 
 GAMMA = 0.5
 """Mismatches that one squared scaled unit is worth, in a table of both kinds."""
@@ -44,14 +44,14 @@ class Prototypes(Family):
 
 def fit(problem: Problem, k: int, options: Options, init: Any = None, max_iter: int = 300) -> Fit:
     """`init` gives k-means its first centres, in the user's units, and it only converges."""
-    family = Prototypes(problem)
+    family, rounds = Prototypes(problem), whole_number("max_iter", max_iter, 1, 10**6)
     if init is None:
         found = search(family, k, options, [criterion(problem, ward=True, evidence=False)])
         solution = with_sizes(family, found, options)
         if solution is None:
             raise too_many(k, options)
     else:
-        solution = family.converge(_centred_at(problem, init, k), max_iter + 1, 0.0)
+        solution = family.converge(_centred_at(problem, init, k), rounds, 0.0)
     return Fit(solution.scorer, np.arange(k), solution.group)
 
 

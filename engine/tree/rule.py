@@ -66,7 +66,8 @@ class Rule(ABC):
         else:
             self.tree, count = tree, old.n_leaves
             del old
-            self.relink(count)
+            if count:
+                self.relink(count)
 
     def refresh(self) -> None:
         """Bring centres and lanes up to date after the moments have changed."""

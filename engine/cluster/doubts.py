@@ -1,0 +1,65 @@
+"""Which segments of a partition owe their evidence to the way that rows fell into leaves.
+
+Leaves hold rows chosen for being alike, so some regroupings of them gain a little by chance. And
+where modes are a poor guide, as with sparse flags, a leaf can hold rows of many segments.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from tallytree.arrays import Floats, Ints, ratio
+from tallytree.cluster.agglomerate import Criterion, agglomerate
+from tallytree.cluster.mixture import Mixture
+from tallytree.cluster.problem import Problem
+
+CHANCE = 10.0
+FAINT, CLEAR = 0.1, 1.0
+"""A split is faint if it gains under CHANCE nats plus FAINT for each row of its smaller side."""
+
+
+class Doubts(NamedTuple):
+    spurious: int
+    """How many of the segments are blends of others, or apart from another only faintly."""
+
+    clear: bool
+    """Whether all the rest stand clearly apart."""
+
+
+def doubts(problem: Problem, rule: Criterion, group: Ints) -> Doubts:
+    sums = problem.sums(group, int(group.max()) + 1)
+    family, real = Mixture(problem, shared=False), np.ones(len(sums), bool)
+    for segment in np.argsort(sums[:, 0]) if problem.n_slots else ():
+        real[segment] = False
+        real[segment] = real.sum() < 2 or not _is_blend(family, group == segment, sums[real])
+
+    path, sizes = agglomerate(rule, sums[real]), sums[real, 0]
+    gains = np.empty(len(path.losses))
+    for merge, (kept, gone) in enumerate(path.pairs):
+        gains[merge] = (path.losses[merge] - CHANCE) / min(sizes[kept], sizes[gone])
+        sizes[kept] += sizes[gone]
+    faint = gains < FAINT
+    return Doubts(int((~real).sum() + faint.sum()), bool((gains[~faint] >= CLEAR).all()))
+
+
+def _is_blend(family: Mixture, members: np.ndarray, others: Floats) -> bool:
+    """Whether some leaves are each about what rows drawn from the other segments would give.
+
+    What they lose under the best such blend must be less than naming their segment costs, and a
+    small part of their own entropy, which leaves of equal rows do not have.
+    """
+    problem, leaves = family.problem, family.problem.stats[members]
+    own, rows = leaves.sum(axis=0, keepdims=True), others / others[:, :1]
+    counts, shares = problem.split(own).counts[0], problem.split(rows).counts
+    blend = np.full(len(rows), 1 / len(rows))
+    for _ in range(30):
+        blend *= shares @ ratio(counts, blend @ shares)
+        blend = ratio(blend, blend.sum())
+    size = own[0, 0]
+    blended = own @ family.estimate(size * blend[None] @ rows).coefficients()
+    lost = family.alone[members].sum() - blended.sum()
+    held = problem.split(leaves).counts
+    entropy = -xlogy(held, ratio(held, problem.by_column(held)[:, problem.column]))
+    naming = size * np.log(problem.weight.sum() / size)
+    return bool(lost < min(naming, (entropy @ problem.slot_weight).sum() / 4))
