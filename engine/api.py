@@ -12,11 +12,11 @@ from tallytree.connectors import Request, Source, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.encoding.roles import ASKED, Names, make_plan
 from tallytree.errors import TallytreeError, listing
+from tallytree.ledger import new_parts
 from tallytree.merging import merged
 from tallytree.model import Model
 from tallytree.parallel import Team
 from tallytree.scan.checkpoint import EVERY, Checkpoints
-from tallytree.scan.ledger import new_parts
 from tallytree.scan.reading import Progress
 from tallytree.scan.run import Run
 from tallytree.settings import MAX_LEAVES, MEMORY, Settings, parse_memory
@@ -103,7 +103,7 @@ def summarize(
                 return Summary(start)
         else:
             start = State(plan, Tally.empty(settings, plan))
-        saver = path and stack.enter_context(Checkpoints(path, start, checkpoint_every))
+        saver = stack.enter_context(Checkpoints(path, start, checkpoint_every)) if path else None
         state = Run(start, opened, resumed).finish(team, executor, progress, saver)
         del start
         if not state.view().weight:

@@ -45,6 +45,11 @@ def padded(rows: int) -> int:
     return rows + 40 if rows % 256 == 0 else rows
 
 
+def sums_by(group: NDArray[Any], weight: Floats, count: int = 0) -> Floats:
+    """The weight of each of at least `count` groups."""
+    return np.asarray(np.bincount(group, weight, count), np.float64)
+
+
 def ratio(top: Any, bottom: Any) -> Floats:
     """top / bottom, and 0 where bottom is 0."""
     return np.asarray(top / np.where(bottom == 0, np.inf, bottom))

@@ -9,12 +9,18 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they can do without numba's runtime, whose atomic reference counts
 # would cost more than the work in the inner loops.
 _SETTINGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Casts inside kernels, where both are plain integers. An unsigned index is never checked for
+# wrapping around, and a cast constant does not compile its callee once more for that value.
+uint32 = cast(Callable[[Any], int], np.uint32)
+int64 = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: Function) -> Function:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.errors import TallytreeError, listing
-from tallytree.scan.ledger import combined
+from tallytree.ledger import combined
 from tallytree.state import State
 from tallytree.tally import Tally, empty_tree
 from tallytree.tree.entries import copy_entries

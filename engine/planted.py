@@ -53,7 +53,7 @@ def usual(
     names, lookup = pa.array(values, pa.string()), np.array(habits, np.int32)
 
     def draw(rng: Random, truth: Ints) -> pa.Array:
-        chance = rng.random(len(truth)) / (noise if np.isscalar(noise) else np.take(noise, truth))
+        chance = rng.random(len(truth)) / (noise[truth] if isinstance(noise, np.ndarray) else noise)
         codes = np.where(chance < 1, (chance * len(values)).astype(np.int32), lookup[truth])
         return (
             names.take(codes) if names.null_count else pa.DictionaryArray.from_arrays(codes, names)
@@ -120,5 +120,5 @@ def mixed(seed: int = 0) -> Population:
     """Six segments: three apart in six text columns, times two apart in four numeric ones."""
     rng, segments = np.random.default_rng(seed), np.arange(6)
     habits = np.stack([rng.permutation(8)[segments // 2] for _ in range(6)], axis=1)
-    numbers = {f"x{j}": normal(3.0 * (segments % 2), 1000.0 ** (j - 1)) for j in range(4)}
+    numbers = {f"x{j}": normal([0, 3] * 3, 1000.0 ** (j - 1)) for j in range(4)}
     return Population(np.ones(6), _patterned(habits, np.full(6, 8)) | numbers)

@@ -85,4 +85,4 @@ class Segments:
     @cached_property
     def label_of(self) -> Ints:
         """The label of each component, and -1 at the end, for rows that have no component."""
-        return np.append(self.numbers, -1)[np.append(self.owner, -1)]
+        return np.append(self.numbers, -1).take(np.append(self.owner, -1))

@@ -1,11 +1,12 @@
 """Vectors as values inside kernels. LLVM lowers them to whatever the host CPU has."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 STRIP = 32
 """Entries with which one point is compared at once."""
@@ -15,6 +16,8 @@ TILE = 128
 
 SCORES = 16
 """Cluster scores that are added at once."""
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 _I32 = ir.IntType(32)
 _FUSED = ("contract",)

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from tallytree.encoding.blocks import Chunk, pack
 from tallytree.encoding.columns import Plan
+from tallytree.ledger import Record
 from tallytree.parallel import Team
-from tallytree.scan.ledger import Record
 from tallytree.settings import Settings
 from tallytree.tally import Tally
 

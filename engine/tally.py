@@ -7,7 +7,7 @@ from math import log
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Codes, Floats, Ints, blank
+from tallytree.arrays import Codes, Floats, Ints, blank, sums_by
 from tallytree.cmtree.mismatch import runs_of
 from tallytree.encoding.blocks import Block, pack
 from tallytree.encoding.codes import OTHER_CODE, joined, offsets_of, translate
@@ -196,7 +196,7 @@ class Tally:
         for j, (dictionary, values) in enumerate(zip(self.dictionaries, block.values, strict=True)):
             if (lookup := self._lookup(j, values)).all():
                 continue
-            weight = np.bincount(block.indices[j, : len(block)], block.weight, len(values))
+            weight = sums_by(block.indices[j, : len(block)], block.weight, len(values))
             if not lookup[used := weight > 0].all():
                 [coming[j]] = dictionary.learn(values.filter(used), weight[used])
         return coming

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
+from tallytree.arrays import Floats, Ints, sums_by
 from tallytree.cluster.agglomerate import Criterion, agglomerate, criterion, worth
 from tallytree.cluster.doubts import doubts
 from tallytree.cluster.mixture import Mixture
@@ -97,7 +97,7 @@ def _descend(
             path = agglomerate(rule, sums, k // 2 if k > reach else k - max(1, k // 6))
             for merges, lost in enumerate(np.cumsum(path.losses), 1):
                 home = path.cut(k - merges)
-                if (merged := np.bincount(home, sizes)).min() >= options.min_size:
+                if (merged := sums_by(home, sizes)).min() >= options.min_size:
                     note(evidence - lost, merged, home[group])
             sums = problem.sums(home[group], len(merged))
         # Merges are greedy, so between rounds of them the leaves may change sides.

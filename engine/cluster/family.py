@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
+from tallytree.arrays import Floats, Ints, sums_by
 from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
 
@@ -35,7 +35,7 @@ class Solution:
     objective: float  # higher is better
 
     def sizes(self, weight: Floats) -> Floats:
-        return np.asarray(np.bincount(self.group, weight, len(self.scorer)), np.float64)
+        return sums_by(self.group, weight, len(self.scorer))
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def _usefulness(solution: Solution) -> Floats:
     """What dissolving each segment would cost, as a rank from 1."""
     top = np.partition(solution.scores, -2, axis=1)[:, -2:]
     cost = np.bincount(solution.group, top[:, 1] - top[:, 0], len(solution.scorer))
-    return np.argsort(np.argsort(cost)) + 1.0
+    return np.argsort(np.argsort(cost)).astype(np.float64) + 1
 
 
 def _swapped(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallytree.arrays import Codes, Floats, Int32s, Ints
-from tallytree.jit import inner, step
+from tallytree.jit import inner, step, uint32
 
 
 class Counts(NamedTuple):
@@ -92,7 +92,7 @@ def tally_column(
     direct = 1 if len(table) <= len(fresh) else len(entry)
     for row in range(direct):
         if entry[row] >= 0:
-            _count(table, modes, np.uint32(entry[row]), column[row], weight[row])
+            _count(table, modes, uint32(entry[row]), column[row], weight[row])
     if direct == len(entry):
         return
     cells, width = fresh.reshape(-1), np.int32(fresh.shape[1])

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallytree.arrays import Codes, Floats, Ints
+from tallytree.arrays import Codes, Floats, Ints, sums_by
 from tallytree.encoding.codes import OTHER_CODE, positions
 
 MOST_VALUES = 200_000
@@ -67,7 +67,7 @@ class Dictionary:
             self.values = pa.concat_arrays([self.values, added])
             self.code = np.pad(self.code, (0, len(added)))
             self.pooled = np.pad(self.pooled, (0, len(added)))
-        return [np.bincount(found, weight, len(self.values)) for weight in weights]
+        return [sums_by(found, weight, len(self.values)) for weight in weights]
 
     def recode(self, tallied: Floats, coming: Floats, most_codes: int, most_bytes: int) -> Ints:
         """Give the codes to the most frequent values, counting the rows that are `coming`.

@@ -41,7 +41,7 @@ class Scale(NamedTuple):
 
     def apply(self, raw: Floats) -> Floats:
         """Scale an array of shape (columns, n)."""
-        raw = np.require(raw, np.float64, "CW")
+        raw = np.require(raw, np.float64, ["C", "W"])
         scaled, coords = blank(raw.shape, np.float64), blank(raw.shape, np.float32)
         scale_columns(self, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))
         return scaled

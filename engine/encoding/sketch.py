@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallytree.arrays import Floats
+from tallytree.arrays import Floats, Ints
 from tallytree.encoding.scale import KNEE, Scale
 
 SCALES = ("standard", "mad", "none")
@@ -77,7 +77,8 @@ class Sketch:
 def _quantiles(values: Floats, weight: Floats, *shares: float) -> Floats:
     """Of sorted values. The nudge settles an exact tie the same way for weights as for repeats."""
     running = np.cumsum(weight)
-    return values[np.searchsorted(running, np.array(shares) * running[-1] * (1 - 1e-9))]
+    places: Ints = np.searchsorted(running, np.array(shares) * running[-1] * (1 - 1e-9))
+    return values[places]
 
 
 def _dispersion(values: Floats, weight: Floats, method: str) -> tuple[float, float]:

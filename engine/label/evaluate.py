@@ -55,7 +55,7 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
     rows, total, score, unlabelled = totals.tolist()
     if not total:
         raise TallytreeError(f"{source.label} has no rows. Give a source that has some.")
-    result = {"rows": int(rows), "unlabelled_share": unlabelled / total}
+    result: dict[str, Any] = {"rows": int(rows), "unlabelled_share": unlabelled / total}
     if segments.method == "mixture":
         result["log_likelihood"] = score / total
     elif segments.method in ("kmodes", "kmeans", "kprototypes"):

@@ -99,7 +99,7 @@ def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: P
                 shares, top[span] = posterior(scores)
                 _gather(*gather, span.start, np.zeros(len(shares), np.int64), shares, sums)
         elif family:
-            _gather(*gather, 0, np.maximum(best, 0), (best >= 0)[:, None] * 1.0, sums)
+            _gather(*gather, 0, np.maximum(best, 0), (best >= 0)[:, None].astype(float), sums)
         return np.where(weight > 0, segment_of[best], -1), batch.rows, float(top @ weight), sums
 
     entries = new_entries(k + 1, layout.offsets, np.ones(len(layout.numbers)))

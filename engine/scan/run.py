@@ -12,9 +12,9 @@ import numpy as np
 from tallytree.connectors import Piece, Source
 from tallytree.encoding.blocks import Chunk
 from tallytree.errors import TallytreeError
+from tallytree.ledger import Record, new_parts
 from tallytree.parallel import Team
 from tallytree.scan.feed import Feed
-from tallytree.scan.ledger import Record, new_parts
 from tallytree.scan.reading import Progress, request_for
 from tallytree.scan.remote import tally_remotely
 from tallytree.state import State, Unfinished

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tallytree import ledger
 from tallytree.encoding.blocks import MOST_ROWS, Chunk
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
 from tallytree.errors import TallytreeError, require
-from tallytree.scan import ledger
 from tallytree.settings import Settings
 from tallytree.state import State, Unfinished
 from tallytree.storage import envelope

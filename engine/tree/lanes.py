@@ -1,6 +1,6 @@
 """Modes and centres laid side by side, so that one point is compared with 32 of them at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,8 @@ def nearest(lanes: Lanes, first: int, count: int, points: Points, i: int) -> tup
         closer = (key | STRIP - 1) < best
         seat = first + start + key % STRIP if closer else seat
         best = key & -STRIP if closer else best
-    return seat, distance_of(best) if count > 0 else np.float32(np.inf)
+    distance: Any = distance_of(best) if count > 0 else np.float32(np.inf)
+    return seat, distance
 
 
 @step

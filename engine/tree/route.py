@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallytree.arrays import Int32s, Ints, Singles, blank
-from tallytree.jit import inner, kernel, step
+from tallytree.jit import inner, int64, kernel, step, uint32
 from tallytree.simd import TILE
 from tallytree.tree.entries import Points
 from tallytree.tree.nodes import NODES, ROOT, Nodes
@@ -46,7 +46,8 @@ def route(
     a row that ends up farther away than is `trusted` is compared with every leaf.
     """
     span = slice(start, stop)
-    points, routes = narrowed(points, span, nodes.lanes), Routes(*(a[span] for a in routes))
+    points = narrowed(points, span, nodes.lanes)
+    routes = Routes(routes.leaf[span], routes.distance[span])
     moved = Points(*(blank(array.shape, array.dtype) for array in points))
     ends = np.empty(nodes.state[NODES], np.int64)
     scratch = _Scratch(new_tile(points), np.empty(stop - start, np.uint32), moved, ends)
@@ -73,11 +74,11 @@ def _sort_by_node(at: Int32s, scratch: _Scratch) -> None:
     for node in range(len(ends)):
         ends[node] = 0
     for row in range(len(at)):
-        ends[np.uint32(at[row])] += 1
+        ends[uint32(at[row])] += 1
     for node in range(len(ends)):
         ends[node], total = total, total + ends[node]
     for row in range(len(at)):
-        node = np.uint32(at[row])
+        node = uint32(at[row])
         scratch.order[np.uint64(ends[node])] = row
         ends[node] += 1
 
@@ -112,7 +113,7 @@ def _route(
                     row = order[first + i]
                     at[row], distance[row] = nodes.child[tile.seat[i]], tile.distance[i]
 
-    far = np.int64(0)
+    far = int64(0)
     for row in range(len(at)):
         if distance[row] > trusted:
             order[far], far = row, far + 1

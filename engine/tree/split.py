@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallytree.arrays import Ints
-from tallytree.jit import step
+from tallytree.jit import int64, step
 from tallytree.tree.entries import Entries, Points, add_entries
 from tallytree.tree.lanes import distance_to, put
 from tallytree.tree.nodes import NODES, ROOT, Nodes, Tree
@@ -80,5 +80,5 @@ def link(tree: Tree, node: int, leaf: int) -> None:
             _sum_children(nodes, root, inner, inner)
             return
         put(nodes.lanes, seats[node], Points(inner.counts.modes, inner.features.centres), node)
-        node = np.int64(seats[node] // nodes.width)
+        node = int64(seats[node] // nodes.width)
         _seat(nodes, node, sibling, inner, seats)

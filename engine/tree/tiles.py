@@ -11,7 +11,7 @@ import numpy as np
 from tallytree.arrays import Codes, Floats, Int32s, Ints, Singles, blank
 from tallytree.birch import distances
 from tallytree.cmtree import mismatch
-from tallytree.jit import kernel, step
+from tallytree.jit import int64, kernel, step
 from tallytree.simd import (
     STRIP,
     TILE,
@@ -56,7 +56,8 @@ def _saturate(codes: Codes, first: int, highest: int, narrow: np.ndarray) -> Non
 
 def new_tile(like: Points) -> Tile:
     codes, coords = (blank((len(array), TILE), array.dtype) for array in like)
-    return Tile(codes, coords, *np.empty((2, TILE), np.int32), np.empty(TILE, np.float32))
+    keys, seat = np.empty((2, TILE), np.int32)
+    return Tile(codes, coords, keys, seat, np.empty(TILE, np.float32))
 
 
 @step
@@ -112,7 +113,7 @@ def _nearest_seats(
     lanes: Lanes, counts: Ints, points: Points, tile: Tile, seats: Ints, gaps: Floats
 ) -> None:
     for first in range(0, len(counts), TILE):
-        size, swept = min(TILE, len(counts) - first), np.int64(0)
+        size, swept = min(TILE, len(counts) - first), int64(0)
         holes = fill(tile, points, first, size)
         for i in range(size):
             if counts[first + i] > swept:
