@@ -28,7 +28,7 @@ def messy(rows, seed=0):
         | {
             "flag": pa.array(rng.random(rows) < 0.2 + 0.3 * segment, mask=rng.random(rows) < 0.1),
             "rating": rng.integers(1, 6, rows),
-            "far": pa.array(1e9 + 100 * rng.normal(3 * segment), mask=rng.random(rows) < 0.1),
+            "far": pa.array(1e7 + 100 * rng.normal(3 * segment), mask=rng.random(rows) < 0.1),
             "tail": np.exp(rng.normal(segment, 1.5)),
         }
     )

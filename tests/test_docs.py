@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import duckdb
@@ -11,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tallytree import planted
-from tallytree.cli.main import main
+from tallytree.cli.main import execute
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +36,7 @@ def examples(page):
     return [(language, text) for exempt, language, text in found if not exempt]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["sales", "january"]):
@@ -51,10 +50,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
         for line in re.findall(r"^\$ (tallytree .*)", text, re.M):
-            monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
-            with pytest.raises(SystemExit) as ending:
-                main()
-            assert not ending.value.code, line
+            assert execute(shlex.split(line, comments=True)[1:]) == 0, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,7 @@
 """Saved summaries and models: they come back whole, or not at all."""
 
 import json
+import os
 from pathlib import Path
 
 import msgpack
@@ -67,10 +68,16 @@ def small(request, rows, tmp_path_factory):
 
 def test_every_cut_and_every_flipped_byte_is_refused(small, tmp_path):
     whole, path = small.read_bytes(), tmp_path / "damaged"
-    for place in range(len(whole)):
-        flipped = bytes([whole[place] ^ 1 << place % 8])
-        for content in (whole[:place], whole[:place] + flipped + whole[place + 1 :]):
-            path.write_bytes(content)
+    path.write_bytes(whole)
+    with path.open("r+b", buffering=0) as file:
+        for place, byte in enumerate(whole):
+            os.pwrite(file.fileno(), bytes([byte ^ 1 << place % 8]), place)
+            with pytest.raises(tt.TallytreeError, match="damaged"):
+                tt.load(path)
+            os.pwrite(file.fileno(), bytes([byte]), place)
+        tt.load(path)
+        for length in reversed(range(len(whole))):
+            file.truncate(length)
             with pytest.raises(tt.TallytreeError, match="damaged"):
                 tt.load(path)
 
@@ -97,6 +104,7 @@ def test_impossible_contents_under_a_valid_checksum_never_crash(small, rows, tmp
     for container, key in list(places(document)):
         true = container[key]
         for container[key] in impossible(true):
+            path.unlink(missing_ok=True)  # Rewriting a file in place waits for the disk.
             path.write_bytes(envelope.to_bytes(document))
             tried += 1
             try:
