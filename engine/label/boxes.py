@@ -88,7 +88,7 @@ class RowCounts:
 
         held = _Kinds(np.empty(0, np.uint64), np.empty(0), np.empty((columns, 0), np.uint16))
         for more in self._pass(kinds_in):
-            held = _Kinds(*(np.hstack([held[i], more[i]]) for i in range(3))).folded()
+            held = _Kinds._make(np.hstack([held[i], more[i]]) for i in range(3)).folded()
             if len(held.weight) > MOST_KINDS or held.codes.size > _MOST_CODES:
                 return None
         return Table.of_rows(offsets, held.codes, held.weight)
