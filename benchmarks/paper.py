@@ -17,7 +17,8 @@ from benchmarks.bench import ROOT
 from benchmarks.paper_claims import Runs, verdicts
 from benchmarks.paper_runs import ARMS, DEFAULT, ENTIRE, PAPER, Experiment, timed
 from benchmarks.tables import Public
-from tallytree.cluster.click.planted import planted_boxes
+from tallytree.cluster.click.planted import Conditions, planted_boxes
+from tallytree.settings import MAX_LEAVES
 
 TABLES = {"Mushroom": "mushroom", "Kr-vs-Kp": "kr_vs_kp", "Connect-4": "connect4"}
 KS = range(2, 26)
@@ -103,10 +104,8 @@ def repeat_the_paper() -> dict[str, str]:
     return parts
 
 
-def _planted(seed: int, path: Path) -> tuple[object, ...]:
-    population, planted = planted_boxes(seed)
-    population.write(path, PLANTED_ROWS, seed)
-    summary, summarizing = timed(lambda: tt.summarize(path, exclude=["truth"]))
+def _recovery(path: Path, planted: list[Conditions], leaves: int) -> tuple[object, ...]:
+    summary, summarizing = timed(lambda: tt.summarize(path, exclude=["truth"], max_leaves=leaves))
     model, clustering = timed(lambda: summary.cluster(method="click"))
     refined, refining = timed(lambda: model.refine(path), 1)
 
@@ -115,15 +114,19 @@ def _planted(seed: int, path: Path) -> tuple[object, ...]:
         return f"{sum(box in rules for box in planted)} of {len(planted)}, in {len(rules)} rules"
 
     alpha = f"{model.info()['alpha']:g}"
-    return seed, alpha, recovered(model), recovered(refined), summarizing, clustering, refining
+    return leaves, alpha, recovered(model), recovered(refined), summarizing, clustering, refining
 
 
 def recover_planted_boxes() -> dict[str, str]:
     click.echo("Planted boxes ...", err=True)
-    with tempfile.TemporaryDirectory(dir=WORK) as folder:
-        rows = [_planted(seed, Path(folder, f"{seed}.parquet")) for seed in range(PLANTED_SEEDS)]
-    header = "seed", "alpha", "boxes found", "after `refine`", "summarize, s", "CLICK, s"
-    return {"planted": page.table((*header, "`refine`, s"), rows)}
+    rows = []
+    for seed in range(PLANTED_SEEDS):
+        population, planted = planted_boxes(seed)
+        with tempfile.TemporaryDirectory(dir=WORK) as folder:
+            population.write(path := Path(folder, "boxes.parquet"), PLANTED_ROWS, seed)
+            rows += [(seed, *_recovery(path, planted, n)) for n in (MAX_LEAVES, 4 * MAX_LEAVES)]
+    found = "seed", "`max_leaves`", "alpha", "boxes found", "after `refine`"
+    return {"planted": page.table((*found, "summarize, s", "CLICK, s", "`refine`, s"), rows)}
 
 
 PARTS = {"paper": repeat_the_paper, "planted": recover_planted_boxes}
