@@ -223,7 +223,8 @@ def test_progress_gives_rows_rate_and_time_left():
     meter = Meter()
     assert meter.status(5000, 100_000, 50.0) == "5,000 of 100,000 rows"
     assert meter.status(7000, 100_000, 52.0) == "7,000 of 100,000 rows, 1,000 rows/s, 0:01:33 left"
-    assert meter.status(10, None, 60.0) == "pass 2, 10 rows"
+    assert meter.status(57_000, None, 77.0) == "57,000 rows, 2,000 rows/s"
+    assert meter.status(10, None, 80.0) == "pass 2, 10 rows"
 
 
 def test_flags_mirror_the_engine():

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -15,6 +16,9 @@ from tallytree.scan import reading
 
 LINE_EVERY = 10.0
 """Seconds between lines of progress where stderr is a file or a pipe."""
+
+RATE_OVER = 10.0
+"""The seconds behind a rate, so that start-up and a resumed run's old rows do not skew it."""
 
 log = logging.getLogger("tallytree")
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -56,17 +60,20 @@ class Meter:
     """Rows done, rate and time left, over one or more passes."""
 
     def __init__(self) -> None:
-        self._passes = self._done = 0
-        self._first = 0, 0.0
+        self._passes = 1
+        self._recent: deque[tuple[int, float]] = deque()
 
     def status(self, done: int, total: int | None, now: float) -> str:
-        # The rate leaves out what came before the first report: start-up, and a resumed run's rows.
-        if not self._passes or done < self._done:
-            self._passes, self._first = self._passes + 1, (done, now)
-        self._done = done
+        recent = self._recent
+        if recent and done < recent[-1][0]:
+            self._passes += 1
+            recent.clear()
+        recent.append((done, now))
+        while len(recent) > 2 and now - recent[1][1] > RATE_OVER:
+            recent.popleft()
         parts = [f"pass {self._passes}"] if self._passes > 1 else []
         parts.append(f"{done:,} of {total:,} rows" if total else f"{done:,} rows")
-        rows, seconds = done - self._first[0], now - self._first[1]
+        rows, seconds = done - recent[0][0], now - recent[0][1]
         if rows and seconds:
             parts.append(f"{rows / seconds:,.0f} rows/s")
             if total and total > done:
