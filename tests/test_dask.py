@@ -17,7 +17,7 @@ TABLE = customers(30_000)
 
 @pytest.fixture(autouse=True)
 def short_ranges(monkeypatch):
-    monkeypatch.setattr("tallytree.scan.remote._RANGE_ROWS", (4000, 4000))
+    monkeypatch.setattr("tallytree.scan.remote._RANGE_SCALE", 500)
 
 
 @pytest.fixture(scope="module")

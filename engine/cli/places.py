@@ -72,4 +72,4 @@ def workers(address: str | None) -> Iterator[Executor | None]:
     with client:
         if not client.nthreads():  # type: ignore[no-untyped-call]
             log.warning("The scheduler has no workers yet. Waiting for one.")
-        yield client.get_executor()  # type: ignore[no-untyped-call]
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
 from contextlib import closing
 from itertools import islice
+from math import isqrt
 from typing import Any, TypeVar
 
 from tallytree.connectors import Piece, Request, Source
@@ -24,9 +25,11 @@ from tallytree.tally import Tally
 
 Result = TypeVar("Result")
 
-_RANGES = 16
-_RANGE_ROWS = 100_000, 50_000_000
-"""Fewest and most. A merge costs what some 100,000 rows do, and a lost worker loses one range."""
+_RANGE_SCALE = 100_000
+"""A range has the geometric mean of this and the source's rows.
+
+Workers take time by the size of a range, and the merge by their number, so both grow as the root.
+"""
 
 _IN_FLIGHT = 256
 """Ranges handed out at once, which bounds the finished summaries that wait to be merged."""
@@ -36,7 +39,7 @@ _PATIENCE = 0.5
 
 
 def ranges(pieces: Iterable[Piece], source: Source) -> Iterator[list[Piece]]:
-    wanted = min(max((source.rows or 0) // _RANGES, _RANGE_ROWS[0]), _RANGE_ROWS[1])
+    wanted = isqrt((source.rows or 0) * _RANGE_SCALE)
     taken: list[Piece] = []
     rows = 0
     for piece in pieces:
