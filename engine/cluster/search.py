@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
+from tallytree.arrays import Floats, Ints, sums_by
 from tallytree.cluster.agglomerate import Criterion, agglomerate
 from tallytree.cluster.family import Family, Solution
 from tallytree.cluster.problem import Options
@@ -66,14 +66,15 @@ def _swap_around(family: Family, best: Solution, rng: Random) -> Solution:
     swaps = int(np.clip(_SWAP_WORK / (leaves * (width + 100) * (k + 8)), 4, 400))
     failures, patience = 0, 10 + 4 * k
     for _ in range(swaps):
-        dissolved = draw(1 / _usefulness(best), rng)
+        cost = _usefulness(best)
+        # Moving the centres can win back some of what dissolving costs, but hardly two thirds.
+        if cost.min() > 3 * sums_by(best.group, family.regret(best.scores, best.group)).max():
+            break
+        dissolved = draw(1 / (np.argsort(np.argsort(cost)).astype(np.float64) + 1), rng)
         trial = family.converge(_swapped(family, best, dissolved, None, rng), 12, _ROUGH)
         if trial.objective > best.objective:
-            failures = (
-                0
-                if trial.objective > best.objective + _ROUGH * family.stake(best.objective)
-                else failures
-            )
+            if trial.objective > best.objective + _ROUGH * family.stake(best.objective):
+                failures = 0
             best = trial
         if (failures := failures + 1) > patience:
             break
@@ -81,10 +82,9 @@ def _swap_around(family: Family, best: Solution, rng: Random) -> Solution:
 
 
 def _usefulness(solution: Solution) -> Floats:
-    """What dissolving each segment would cost, as a rank from 1."""
+    """What dissolving each segment would cost."""
     top = np.partition(solution.scores, -2, axis=1)[:, -2:]
-    cost = np.bincount(solution.group, top[:, 1] - top[:, 0], len(solution.scorer))
-    return np.argsort(np.argsort(cost)).astype(np.float64) + 1
+    return sums_by(solution.group, top[:, 1] - top[:, 0], len(solution.scorer))
 
 
 def _swapped(
