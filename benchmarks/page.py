@@ -52,12 +52,13 @@ def bars(docs: Path, name: str, unit: str, panels: Mapping[str, Mapping[str, flo
     for axes, (title, values) in zip(grid, panels.items(), strict=True):
         ranked = sorted((value, who) for who, value in values.items() if not isnan(value))
         colours = ["#1f6fb2" if who.startswith("tallytree") else "#a5adb5" for _, who in ranked]
-        drawn = axes.barh([who for _, who in ranked], [value for value, _ in ranked], color=colours)
-        axes.bar_label(drawn, [shown(value) for value, _ in ranked], padding=3)
+        names, lengths = [who for _, who in ranked], [value for value, _ in ranked]
+        drawn = axes.barh(names, lengths, color=colours, log=True)
+        axes.bar_label(drawn, [*map(shown, lengths)], padding=3)
         axes.set_title(title, loc="left")
         axes.margins(x=0.12)
         axes.spines[["top", "right"]].set_visible(False)
-    grid[-1].set_xlabel(unit)
+    grid[-1].set_xlabel(f"{unit}, on a log scale")
     image = Path("images", f"benchmark-{name}.png")
     (docs / image).parent.mkdir(exist_ok=True)
     figure.savefig(docs / image, dpi=100)
