@@ -99,7 +99,7 @@ def betula_kprototypes(clock: Clock, path: str, k: int, rows: int | None = None)
     from betula_cluster import KPrototypes
 
     X = as_matrix(path, rows).astype(np.float64)
-    model = KPrototypes(k, categorical=list(range(X.shape[1])), max_leaves=64, n_init=1)
+    model = KPrototypes(k, categorical=list(range(X.shape[1])), max_leaves=64)
     return _timed(clock, model.fit_predict, X)
 
 
