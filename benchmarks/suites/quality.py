@@ -57,7 +57,8 @@ def _field(bench: Bench, tables: Sequence[Planted], k: int) -> dict[str, Sequenc
     own = bench.series(ours.cluster, _cases(tables, k=k))
     field: dict[str, Sequence[Result]] = {
         OURS: own,
-        "the paper's rule": bench.series(ours.cluster, _cases(tables, k=k, rule="paper")),
+        # It is several times slower, so it gets fewer seeds.
+        "the paper's rule": bench.series(ours.cluster, _cases(tables[:3], k=k, rule="paper")),
     }
     # A uniform sample does not depend on the order of the rows.
     for where in () if tables[0].in_order else ("file", "memory"):
