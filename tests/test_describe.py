@@ -158,6 +158,12 @@ def test_a_given_name_is_kept_and_never_made_twice(tmp_path):
     assert tt.load(tmp_path / "m").names == {0: "v = b", 1: "v = b #1"}
 
 
+def test_a_handful_of_rows_comes_with_a_warning():
+    table = pa.table({"v": ["a"] * 900 + ["b"] * 95 + ["c"] * 5})
+    segments = tt.summarize(table).cluster(3).describe().segments
+    assert ["by chance" in (segment.note or "") for segment in segments] == [False, False, True]
+
+
 def test_odd_values_are_plain_data():
     days = [dt.date(2024, 1, 1), dt.date(2024, 6, 1)]
     table = pa.table({"b": [b"\0", b"a"], "d": days, "when": days, "f": [np.inf, 1.0]})

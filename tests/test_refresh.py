@@ -114,7 +114,7 @@ def test_a_change_of_sizes_is_no_drift_within_segments():
 
 def test_two_samples_of_one_population_show_no_drift():
     many = COLUMNS | {"sku": usual([f"s{n}" for n in range(1500)], [0] * 3, 1.0)}
-    old, new = (month([6, 3, 1], seed, columns=many, rows=20_000)[0] for seed in (1, 2))
+    old, new = (month([6, 3, 1], seed, columns=many, rows=10_000)[0] for seed in (1, 2))
     comparison = tt.compare(old, new)
     assert {change.status for change in comparison.segments} == {"steady"}
     assert max(drift.distance for drift in comparison.columns) < 0.05

@@ -16,6 +16,7 @@ from tallytree.segments import Segments
 
 MOST_TRAITS = 8
 _SHOWN = 5
+_FEW = 30
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def describe(segments: Segments) -> Description:
             rows[segment] / everyone,
             traits[:MOST_TRAITS],
             [trait for trait in profiled if trait],
-            _note(null_columns(found[segment])),
+            _note(null_columns(found[segment]), rows[segment] / everyone, segments.leaves.n_rows),
             rules.get(number),
         )
 
@@ -139,7 +140,11 @@ def _rules(segments: Segments) -> dict[int, str]:
     }
 
 
-def _note(nulls: list[str]) -> str | None:
+def _note(nulls: list[str], share: float, n_rows: int) -> str | None:
+    if not share:
+        return "No row has this label."
+    if share < 0.01 and share * n_rows < _FEW:
+        return "So few rows can resemble each other by chance. min_size leaves such segments out."
     if not nulls:
         return None
     return (

@@ -95,7 +95,7 @@ def names(
         if result[segment] is None:
             name = _name(chosen[segment], null_columns(found[segment]))
             if not name:
-                name = "all rows" if len(segments) == 1 else "close to the average"
+                name = "all rows" if len(segments) == 1 else "nothing stands out"
             if name in taken:
                 name = f"{name} #{segments.numbers[segment]}"
             result[segment] = name

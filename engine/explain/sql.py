@@ -134,23 +134,30 @@ class _Writer:
             steps[0][z := f"{prefix}number{j}"] = self._number(column)
             unknown.append(f"{z} IS NULL")
             z = self._scaled(j, z, steps[1:])
-            for own, *curve in zip(
-                terms, scorer.centre[j], scorer.bend[j], scorer.peak[j], strict=True
-            ):
-                centre, bend, peak = map(self._double, curve)
-                own.append(f"COALESCE({peak} - {bend} * (({z} - {centre}) * ({z} - {centre})), 0)")
+            for c, own in enumerate(terms):
+                own.append(self._parabola(z, j, c))
         scores = {f"{prefix}score{c}": "\n      + ".join(own) for c, own in enumerate(terms)}
+        # In a step of its own, or a database may copy it into every WHEN.
+        top = {f"{prefix}top": f"GREATEST({', '.join(scores)})"} if len(scores) > 1 else {}
         label = self._winner(list(scores))
         if self._strangers:
             label = f"CASE WHEN {' AND '.join(unknown)} THEN -1\n    ELSE {label} END"
-        return [step for step in (*steps, scores, {f"{prefix}label": label}) if step]
+        return [step for step in (*steps, scores, top, {f"{prefix}label": label}) if step]
+
+    def _parabola(self, z: str, j: int, component: int) -> str:
+        scorer, double = self._segments.scorer, self._double
+        centre, bend, peak = (a[j, component] for a in (scorer.centre, scorer.bend, scorer.peak))
+        # The gap is spelt in two ways: DuckDB's time to plan grows with the square of the
+        # repeated expressions, and POWER need not round as a product does.
+        square = f"({z} - {double(centre)}) * ({z} + {double(-centre)})"
+        return f"COALESCE({double(peak)} - {double(bend)} * ({square}), 0)"
 
     def _winner(self, scores: Sequence[str]) -> str:
         labels = self._segments.label_of
         if len(scores) == 1:
             return str(labels[0])
         cases = "".join(f"\n      WHEN {s} THEN {labels[c]}" for c, s in enumerate(scores))
-        return f"CASE GREATEST({', '.join(scores)}){cases}\n    END"
+        return f"CASE {self._prefix}top{cases}\n    END"
 
     def _source(self, column: Column) -> str:
         value = self._speech.column(f"{self._prefix}row", column.name)

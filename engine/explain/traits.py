@@ -146,6 +146,8 @@ def _runs(bins: Floats) -> Iterator[Ints]:
 
 def _of_values(profile: Categories, segment: int, places: Ints, negated: bool) -> Finding:
     slots = np.delete(np.arange(len(profile.overall)), places) if negated else places
+    if profile.column.kind in ("integer", "unsigned"):
+        slots = slots[np.argsort([(profile.values[s - 1] or 0) if s else 0 for s in slots])]
     values = [as_data(profile.values[slot - 1]) if slot else RARE for slot in slots]
     name = short(profile.column.name)
     words = joined([short(profile.label(slot)) for slot in slots], "or")
