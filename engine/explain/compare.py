@@ -101,7 +101,8 @@ def comparison(old: Segments, new: Segments) -> Comparison:
     found, before, after = forerunners(old, new, columns), describe(old), describe(new)
     left = {segment.number: segment for segment in before.segments}
     origin = dict(zip(new.numbers.tolist(), np.append(old.numbers, -1)[found], strict=True))
-    changes = [_change(left.pop(origin[now.number], None), now) for now in after.segments]
+    noise = sum(1 / _sample_size(model) for model in (old, new))
+    changes = [_change(left.pop(origin[now.number], None), now, noise) for now in after.segments]
     changes += [
         Change("went", was.name, was.number, None, was.rows, 0, was.share, 0.0)
         for was in left.values()
@@ -118,10 +119,18 @@ def comparison(old: Segments, new: Segments) -> Comparison:
     return Comparison(before.rows, after.rows, changes, drifts, only_old, only_new)
 
 
-def _change(was: Segment | None, now: Segment) -> Change:
+def _sample_size(segments: Segments) -> float:
+    weighted = segments.leaves.layout.plan.weight is not None
+    return segments.leaves.n_rows if weighted else float(segments.total.weight[0])
+
+
+def _change(was: Segment | None, now: Segment, noise: float) -> Change:
+    """By chance alone, two samples' shares p differ with a variance of p * (1 - p) * noise."""
     if was is None:
         return Change("appeared", now.name, None, now.number, 0, now.rows, 0.0, now.share)
-    steady = abs(now.share - was.share) <= STEADY * was.share
+    share = (was.share + now.share) / 2
+    chance = 3 * (max(share * (1 - share), 0) * noise) ** 0.5
+    steady = abs(now.share - was.share) <= max(STEADY * was.share, chance)
     status = "steady" if steady else "grew" if now.share > was.share else "shrank"
     return Change(
         status, now.name, was.number, now.number, was.rows, now.rows, was.share, now.share
