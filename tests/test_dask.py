@@ -148,6 +148,6 @@ def test_what_workers_cannot_do_is_refused(source, undisturbed, pool, tmp_path):
         with refused(message):
             model.assign(source, target, overwrite=True, executor=pool)
     pool.shutdown()
-    with refused("A worker failed"):
+    with refused("The workers failed"):
         model.assign(source, tmp_path / "labels", executor=pool)
     assert list(tmp_path.iterdir()) == [folder]

@@ -62,6 +62,8 @@ def workers(address: str | None) -> Iterator[Executor | None]:
         from distributed import Client
     except ImportError:
         raise TallytreeError("--scheduler needs Dask. Install tallytree[dask].") from None
+    # The client logs tracebacks when it loses the scheduler, which the run then reports itself.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:

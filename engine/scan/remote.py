@@ -63,10 +63,10 @@ def in_order(
     """Each job's arguments and its result, and None now and then while the next is not ready."""
     waiting = iter(jobs)
     running: deque[tuple[tuple[Any, ...], Future[Result]]] = deque()
-    cure = "Check that the workers run, have this version of tallytree and have enough memory."
+    cure = "Check that they and their scheduler run, with this tallytree and enough memory."
     try:
         # Each kind of executor has errors of its own for lost workers.
-        with explained("A worker failed", cure, (Exception,)):
+        with explained("The workers failed", cure, (Exception,)):
             while True:
                 more = islice(waiting, _IN_FLIGHT - len(running))
                 running.extend((job, executor.submit(task, *job)) for job in more)
