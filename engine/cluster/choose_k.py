@@ -54,7 +54,8 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Choice:
     evidence, smallest = scores[better, :, np.arange(reach)].T
     evidence = np.where(smallest > 0, (evidence - evidence[0]) / problem.weight.sum(), np.nan)
     peak = int(np.nanargmax(evidence)) + 1
-    spurious, clear = doubts(problem, rule, runs[better[peak - 1]].groups[peak])
+    group = runs[better[peak - 1]].groups[peak]
+    spurious, clear = doubts(Mixture(problem, shared=False), rule, group)
     k, reason = peak - spurious, f"the evidence peaks at {peak} segments"
     if k == 1:
         reason = "no split into segments explains the rows clearly better than one segment does"

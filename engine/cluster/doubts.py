@@ -2,6 +2,7 @@
 
 Leaves hold rows chosen for being alike, so some regroupings of them gain a little by chance. And
 where modes are a poor guide, as with sparse flags, a leaf can hold rows of many segments.
+The functions here take a mixture that ignores the segments' sizes.
 """
 
 from typing import NamedTuple
@@ -9,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from tallytree.arrays import Floats, Ints, ratio
+from tallytree.arrays import Floats, Ints, Mask, ratio
 from tallytree.cluster.agglomerate import Criterion, agglomerate
-from tallytree.cluster.mixture import Mixture
-from tallytree.cluster.problem import Problem
+from tallytree.cluster.family import Family
+
+SMALL = 0.005
+"""The share of the rows below which a segment can be leftovers: outliers of all the others."""
 
 CHANCE = 10.0
 FAINT, CLEAR = 0.1, 1.0
@@ -21,19 +24,31 @@ FAINT, CLEAR = 0.1, 1.0
 
 class Doubts(NamedTuple):
     spurious: int
-    """How many of the segments are blends of others, or apart from another only faintly."""
+    """How many of the segments are artefacts, or apart from another only faintly."""
 
     clear: bool
     """Whether all the rest stand clearly apart."""
 
 
-def doubts(problem: Problem, rule: Criterion, group: Ints) -> Doubts:
+def artefacts(family: Family, group: Ints) -> Mask:
+    """Which segments are leftovers, or blends of the others."""
+    problem = family.problem
     sums = problem.sums(group, int(group.max()) + 1)
-    family, real = Mixture(problem, shared=False), np.ones(len(sums), bool)
-    for segment in np.argsort(sums[:, 0]) if problem.n_slots else ():
-        real[segment] = False
-        real[segment] = real.sum() < 2 or not _is_blend(family, group == segment, sums[real])
+    sizes, whole = sums[:, 0], sums.sum(axis=0, keepdims=True)
+    gain = sums.T * (family.estimate(sums).coefficients() - family.estimate(whole).coefficients())
+    # Independent columns would give a small segment's rows about as often as they occur.
+    common = gain.sum(axis=0) + xlogy(sizes, sizes / sizes.sum()) < 0
+    real = (sizes > 0) & ~(common & (sizes < SMALL * sizes.sum()) & (sizes < sizes.max()))
+    for segment in np.argsort(sizes) if problem.n_slots else ():
+        if real[segment] and real.sum() > 2:
+            real[segment] = False
+            real[segment] = not _is_blend(family, group == segment, sums[real])
+    return np.asarray(~real)
 
+
+def doubts(family: Family, rule: Criterion, group: Ints) -> Doubts:
+    real = ~artefacts(family, group)
+    sums = family.problem.sums(group, len(real))
     path, sizes = agglomerate(rule, sums[real]), sums[real, 0]
     gains = np.empty(len(path.losses))
     for merge, (kept, gone) in enumerate(path.pairs):
@@ -43,7 +58,7 @@ def doubts(problem: Problem, rule: Criterion, group: Ints) -> Doubts:
     return Doubts(int((~real).sum() + faint.sum()), bool((gains[~faint] >= CLEAR).all()))
 
 
-def _is_blend(family: Mixture, members: np.ndarray, others: Floats) -> bool:
+def _is_blend(family: Family, members: Mask, others: Floats) -> bool:
     """Whether some leaves are each about what rows drawn from the other segments would give.
 
     What they lose under the best such blend must be less than naming their segment costs, and a

@@ -6,13 +6,16 @@ import numpy as np
 
 from tallytree.arrays import Floats, ratio
 from tallytree.cluster.agglomerate import criterion, variance_floor
-from tallytree.cluster.family import Family
+from tallytree.cluster.doubts import artefacts
+from tallytree.cluster.family import Family, Solution
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.search import search, too_many, with_sizes
 
 SMOOTHING = 0.05
 """Each segment holds this many made-up rows, spread like the whole table."""
+
+_RETRIES = 3
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,35 @@ class Mixture(Family):
 
 
 def fit(problem: Problem, k: int, options: Options) -> Fit:
-    family = Mixture(problem)
-    criteria = [criterion(problem, ward=False, evidence=evidence) for evidence in (True, False)]
-    found = search(family, k, options, criteria)
+    family, strict = Mixture(problem), Mixture(problem, shared=False)
+    found = _without_artefacts(family, strict, _search(family, k, options), options)
     solution = with_sizes(family, found, options)
     if solution is None:
         # Some segment is never the likeliest, as happens when k is more than the table holds.
-        strict = Mixture(problem, shared=False)
         solution = with_sizes(strict, strict.converge(problem.sums(found.group, k)), options)
     if solution is None:
         raise too_many(k, options)
     return Fit(solution.scorer, np.arange(k), solution.group)
+
+
+def _search(family: Mixture, k: int, options: Options) -> Solution:
+    rules = [criterion(family.problem, ward=False, evidence=evidence) for evidence in (True, False)]
+    return search(family, k, options, rules)
+
+
+def _without_artefacts(
+    family: Mixture, strict: Mixture, best: Solution, options: Options
+) -> Solution:
+    """An artefact of the leaves can outscore a rare segment. So search again without its leaves."""
+    problem, k = family.problem, len(best.scorer)
+    doubted, latest = artefacts(strict, best.group), best
+    fewest, kept = doubted.sum(), np.ones(len(best.group), bool)
+    for _ in range(_RETRIES):
+        kept &= ~doubted[latest.group]
+        if not fewest or kept.sum() < 2 * k:
+            break
+        latest = family.converge(_search(Mixture(problem.of_leaves(kept)), k, options).scorer)
+        doubted = artefacts(strict, latest.group)
+        if doubted.sum() < fewest:
+            best, fewest = latest, doubted.sum()
+    return best

@@ -70,6 +70,12 @@ class Problem:
         """Row weights that average below 1 are scaled up, or smoothing would swamp them."""
         self.total = self.split(self.stats_of(leaves.total))
 
+    def of_leaves(self, kept: Mask) -> "Problem":
+        whole = self.leaves.tallies
+        tallies = Tallies(whole.weight[kept], whole.counts[kept], whole.moments[kept])
+        rows = round(self.leaves.n_rows * tallies.weight.sum() / whole.weight.sum())
+        return Problem(Leaves(self.leaves.layout, tallies, rows), bool(self.ignored.any()))
+
     @cached_property
     def stats(self) -> Floats:
         return self.stats_of(self.leaves.tallies)
