@@ -74,7 +74,7 @@ def summarize(
     """
     leaves = MAX_LEAVES if max_leaves is None else max_leaves
     settings = Settings(parse_memory(memory), leaves, rule, scale, branching, leaf_size)
-    path = None if checkpoint is None else Path(checkpoint)
+    path = None if checkpoint is None else Path(checkpoint).expanduser()
     if resume and path is None:
         raise TallytreeError("resume=True needs the file to go on from, as checkpoint=.")
     with ExitStack() as stack:

@@ -186,7 +186,7 @@ def test_the_demos_rare_segment_is_found():
     table = shop.CUSTOMERS.table(600_000)
     model = tt.summarize(table, exclude="truth", profile="churned").cluster()
     labels, rare = model.predict(table), table["truth"].to_numpy() == 6
-    assert 0 < rare.sum() < 60
+    assert model.k == 7 and 0 < rare.sum() < 60
     assert ((labels == labels[rare][0]) == rare).all()
 
 

@@ -21,6 +21,8 @@ ROWS = np.arange(600)
     [
         ("note", [f"{'words ' * 12}{n % 400}" for n in ROWS], "left out", "free text"),
         ("orderId", ROWS * 7919 % 100_003, "left out", "ID"),
+        ("spend", ["unknown", *(f"{n}.50" for n in ROWS[1:])], "left out", "numbers as text"),
+        ("digest", [bytes([255, n % 256, n // 256]) for n in ROWS], "left out", "ID"),
         ("row", ROWS, "left out", "ID"),
         ("store_id", ROWS % 40 * 17, "categorical", "code"),
         ("stars", ROWS % 5, "categorical", "narrow range"),

@@ -29,6 +29,12 @@ def test_a_model_comes_back_whole(tmp_path, method):
     assert (loaded.centers, loaded.k_scores) == (model.centers, model.k_scores)
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tt.summarize(messy(500), checkpoint="~/a.tally")
+    assert (tmp_path / "a.tally").exists() and tt.load("~/a.tally").n_rows == 500
+
+
 @pytest.mark.parametrize("path", sorted(SAVED.glob("v*/*.tally")), ids=lambda path: path.name)
 def test_summaries_of_released_versions_open_and_go_on(path):
     summary, rows = tt.load(path), pq.read_table(path.parent / "rows.parquet")

@@ -35,6 +35,7 @@ MOST_CODES = 12
 _ID_WORDS = {"id", "key", "uuid", "guid", "nbr", "no", "number", "pk"}
 _CODE_WORDS = {"code", "cd", "zip", "zipcode", "postcode", "postalcode", "plz", "fips", "sku"}
 _CODE_WORDS |= {"type", "category", "status", "postal", "zip5"}
+_FRACTION = r"^ *[-+]?\d+[.,]\d+ *$"
 
 ASKED = _EXCLUDED, _WEIGHTS, _NOT_CHOSEN = "excluded", "the row weights", "not among those chosen"
 """The reasons for which the user left a column out."""
@@ -175,6 +176,8 @@ def _suggest_for_text(values: pa.ChunkedArray, last_word: str) -> tuple[str, str
         if length > 50 and len(distinct) > 0.5 * present:
             return LEFT_OUT, "it is free text: long values, most of them different"
         if len(distinct) > 0.95 * present:
+            if pc.mean(pc.match_substring_regex(distinct, _FRACTION)).as_py() > 0.5:
+                return LEFT_OUT, "it holds numbers as text; clean it, or cast it in a query"
             return LEFT_OUT, "it is an ID: nearly every value is different"
     if last_word in _ID_WORDS and len(distinct) > max(0.5 * present, 4):
         return LEFT_OUT, "it is an ID: named like one, and most values are different"

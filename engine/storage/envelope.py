@@ -56,7 +56,7 @@ def reading(path: str | Path) -> Iterator[Record]:
     """Give a file's document. Whatever goes wrong in making sense of it means it is damaged."""
     name = repr(str(path))
     try:
-        with Path(path).open("rb") as file:
+        with Path(path).expanduser().open("rb") as file:
             document = _parse(file, name)
         yield document
     except OSError as error:
