@@ -146,21 +146,27 @@ def lesser_keys(_: Any, keys: Any, distances: Any, lane: Any) -> Any:
     return keys(keys, distances, types.int32), codegen
 
 
-@intrinsic
-def least(_: Any, distances: Any, lanes: Any) -> Any:
-    """The key of the least distance among the lanes whose bit is set."""
+def _extreme(flipped: int) -> Any:
+    """Flipping the bits of the distances reverses their order, and leaves that of the lanes."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         keys = ir.VectorType(_I32, STRIP)
-        bits = _keys(builder, args[0], keys(list(range(STRIP))))
+        bits = builder.xor(_keys(builder, args[0], keys(list(range(STRIP)))), keys(flipped))
         chosen = builder.bitcast(args[1], ir.VectorType(ir.IntType(1), STRIP))
         bits = builder.select(chosen, bits, keys([NO_KEY] * STRIP))
         reduce = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_I32, [keys]), f"llvm.vector.reduce.smin.v{STRIP}i32"
         )
-        return builder.sext(builder.call(reduce, [bits]), ir.IntType(64))
+        key = builder.xor(builder.call(reduce, [bits]), _I32(flipped))
+        return builder.sext(key, ir.IntType(64))
 
-    return types.int64(distances, types.uint32), codegen
+    return intrinsic(lambda _, distances, lanes: (types.int64(distances, types.uint32), codegen))
+
+
+least = _extreme(0)
+"""The key of the least distance among the lanes whose bit is set."""
+
+greatest = _extreme(NO_KEY & -STRIP)
 
 
 @intrinsic

@@ -9,7 +9,7 @@ from tallytree.birch import distances
 from tallytree.cmtree import mismatch
 from tallytree.cmtree.mismatch import Runs
 from tallytree.jit import inner, kernel, step
-from tallytree.simd import NO_KEY, STRIP, distance_of, least, no_distances
+from tallytree.simd import NO_KEY, STRIP, distance_of, greatest, least, no_distances
 from tallytree.tree.entries import Points
 
 
@@ -52,13 +52,30 @@ def put_all(lanes: Lanes, seats: Ints, points: Points, chosen: Ints) -> None:
 
 
 @inner
-def strip_key(lanes: Lanes, strip: int, mask: int, points: Points, i: int) -> int:
-    """The key of the lane nearest to point i, among those whose bit is set in `mask`."""
+def _distances(lanes: Lanes, strip: int, points: Points, i: int) -> Any:
     (codes, coords), total = points, no_distances()
     total = mismatch.add_distances(total, lanes.runs, lanes.codes, strip * len(codes), codes, i)
-    total = distances.add_distances(total, lanes.coords, strip * len(coords), coords, i, True)
-    key: int = least(total, mask)
+    return distances.add_distances(total, lanes.coords, strip * len(coords), coords, i, True)
+
+
+@inner
+def strip_key(lanes: Lanes, strip: int, mask: int, points: Points, i: int) -> int:
+    """The key of the lane nearest to point i, among those whose bit is set in `mask`."""
+    key: int = least(_distances(lanes, strip, points, i), mask)
     return key
+
+
+@inner
+def farthest(lanes: Lanes, first: int, stop: int, points: Points, i: int) -> tuple[int, float]:
+    """The seat farthest from point i among those from `first` to `stop`, and how far."""
+    seat, most = first, -1.0
+    for strip in range(first // STRIP, (stop + STRIP - 1) // STRIP):
+        base = strip * STRIP
+        mask = (1 << min(stop - base, STRIP)) - (1 << max(first - base, 0))
+        key = greatest(_distances(lanes, strip, points, i), mask)
+        if distance_of(key) > most:
+            seat, most = base + key % STRIP, distance_of(key)
+    return seat, most
 
 
 @inner

@@ -5,7 +5,7 @@ import numpy as np
 from tallytree.arrays import Ints
 from tallytree.jit import int64, step
 from tallytree.tree.entries import Entries, Points, add_entries
-from tallytree.tree.lanes import distance_to, put
+from tallytree.tree.lanes import distance_to, farthest, put
 from tallytree.tree.nodes import NODES, ROOT, Nodes, Tree
 
 
@@ -37,12 +37,11 @@ def _split(nodes: Nodes, node: int, entries: Entries, seats: Ints) -> int:
     """Move the children that are closer to the second of the farthest pair to a new node."""
     points = Points(entries.counts.modes, entries.features.centres)
     first, stop = node * nodes.width, node * nodes.width + nodes.size[node]
-    stays, goes, farthest = first, first + 1, -1.0
-    for one in range(first, stop):
-        for other in range(one + 1, stop):
-            distance = distance_to(nodes.lanes, one, points, nodes.child[other])
-            if distance > farthest:
-                stays, goes, farthest = one, other, distance
+    stays, goes, widest = first, first + 1, -1.0
+    for one in range(first, stop - 1):
+        other, distance = farthest(nodes.lanes, one + 1, stop, points, nodes.child[one])
+        if distance > widest:
+            stays, goes, widest = one, other, distance
 
     # Those that stay close ranks in `child` only, since the seeds' lanes are still being read.
     sibling, kept = _new_node(nodes, nodes.level[node]), 0
