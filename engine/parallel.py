@@ -1,12 +1,16 @@
-"""Threads: a team that splits a kernel's range, and reading ahead of a consumer."""
+"""A team of threads that shares out kernels and reading alike.
+
+Reading has no threads of its own, since on a busy core they would hold up the kernels. Work that no
+helper has begun when its result is needed is done by the thread that needs it.
+"""
 
 import os
-import queue
-import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from itertools import islice, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
 from typing import Any, Generic, Self, TypeVar
 
 from tallytree.errors import whole_number
@@ -18,8 +22,37 @@ Result = TypeVar("Result")
 MOST_DEFAULT_THREADS = 8
 
 
+class Task(Generic[Result]):
+    """Work that is done at most once, by the first thread to claim it."""
+
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._unclaimed = [work]
+        self.outcome: Future[Result] = Future()
+
+    def _claim(self) -> Callable[[], Result] | None:
+        with suppress(IndexError):
+            return self._unclaimed.pop()
+        return None
+
+    def run(self) -> None:
+        if work := self._claim():
+            try:
+                self.outcome.set_result(work())
+            except BaseException as error:
+                self.outcome.set_exception(error)
+                if not isinstance(error, Exception):
+                    raise
+
+    def drop(self) -> None:
+        """Call it off, or wait for its end."""
+        if self._claim():
+            self.outcome.cancel()
+        else:
+            self.outcome.exception()
+
+
 class Team:
-    """The calling thread and `threads - 1` more. Kernels release the GIL, so they overlap."""
+    """The calling thread and `threads - 1` helpers. Kernels release the GIL, so they overlap."""
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is None:
@@ -27,95 +60,65 @@ class Team:
             cores = len(affinity(0)) if affinity else os.cpu_count() or 1
             threads = min(cores, MOST_DEFAULT_THREADS)
         self.threads = whole_number("threads", threads, 1, 1024)
-        self._pool = ThreadPoolExecutor(self.threads)
+        self._helpers = ThreadPoolExecutor(max(1, self.threads - 1))
+        self._offered: deque[Task[Any]] = deque()
+        self._unfinished: set[Future[Any]] = set()
 
-    def split(self, kernel: Callable[..., Result], count: int, *args: Any) -> list[Result]:
-        """Call `kernel(*args, start, stop)` on one share of range(count) for each thread."""
-        shares = max(1, min(self.threads, count))
-        first, *rest = pairwise(count * share // shares for share in range(shares + 1))
-        futures = [self._pool.submit(kernel, *args, *bounds) for bounds in rest]
+    def offer(self, work: Callable[[], Result]) -> Task[Result]:
+        task = Task(work)
+        if self.threads > 1:
+            self._unfinished.add(task.outcome)
+            task.outcome.add_done_callback(self._unfinished.discard)
+            self._offered.append(task)
+            self._helpers.submit(self._help)
+        return task
+
+    def _help(self) -> bool:
+        """Run the oldest task on offer, if there is one."""
         try:
-            mine = kernel(*args, *first)
+            task = self._offered.popleft()
+        except IndexError:
+            return False
+        task.run()
+        return True
+
+    def result(self, task: Task[Result]) -> Result:
+        """Do the task if nobody has begun it, or else others until it is done."""
+        task.run()
+        while not task.outcome.done() and self._help():
+            pass
+        return task.outcome.result()
+
+    def split(self, kernel: Callable[..., None], count: int, *args: Any) -> None:
+        """Call `kernel(*args, start, stop)` on a share of range(count) for each free thread."""
+        shares = max(1, min(self.threads - len(self._unfinished), count))
+        first, *rest = pairwise(count * share // shares for share in range(shares + 1))
+        tasks = [self.offer(partial(kernel, *args, *bounds)) for bounds in rest]
+        try:
+            kernel(*args, *first)
+            for task in tasks:
+                task.run()
+                task.outcome.result()
         finally:
-            wait(futures)
-        return [mine, *(future.result() for future in futures)]
+            for task in tasks:
+                task.drop()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        return list(self._pool.map(function, items))
+        tasks = [self.offer(partial(function, item)) for item in items]
+        return [self.result(task) for task in tasks]
 
     def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, taking items only a little faster than the results are used."""
-        if self.threads == 1:
-            yield from map(function, items)
-            return
-        running: deque[Future[Result]] = deque()
+        tasks: deque[Task[Result]] = deque()
         for item in items:
-            running.append(self._pool.submit(function, item))
-            if len(running) > self.threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+            tasks.append(self.offer(partial(function, item)))
+            if len(tasks) > self.threads:
+                yield self.result(tasks.popleft())
+        yield from (self.result(task) for task in tasks)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-
-class _Feed(Generic[Item]):
-    """Runs an iterator on a thread of its own, at most `depth` items ahead of its consumer."""
-
-    def __init__(self, items: Iterator[Item], depth: int) -> None:
-        self._queue: queue.SimpleQueue[tuple[Item] | BaseException | None] = queue.SimpleQueue()
-        self._room = threading.Semaphore(depth)
-        self._stopped = False
-        self._thread = threading.Thread(target=self._produce, args=(items,), daemon=True)
-        self._thread.start()
-
-    def _produce(self, items: Iterator[Item]) -> None:
-        try:
-            for item in items:
-                self._queue.put((item,))
-                del item
-                self._room.acquire()
-                if self._stopped:
-                    break
-            if isinstance(items, Generator):
-                items.close()
-            self._queue.put(None)
-        except BaseException as error:
-            self._queue.put(error)
-
-    def __iter__(self) -> Iterator[Item]:
-        while (message := self._queue.get()) is not None:
-            if isinstance(message, BaseException):
-                raise message
-            self._room.release()
-            yield message[0]
-
-    def stop(self) -> None:
-        self._stopped = True
-        self._room.release()
-        self._thread.join()
-
-
-def ahead(
-    streams: Iterable[Iterator[Item]], workers: int, depth: int = 1
-) -> Generator[Item, None, None]:
-    """Chain the streams in order while up to `workers` of them run ahead; none runs with 0."""
-    if workers == 0:
-        for stream in streams:
-            yield from stream
-        return
-    waiting = iter(streams)
-    feeds: deque[_Feed[Item]] = deque()
-    try:
-        while True:
-            feeds.extend(_Feed(stream, depth) for stream in islice(waiting, workers - len(feeds)))
-            if not feeds:
-                return
-            yield from feeds[0]
-            feeds.popleft()
-    finally:
-        for feed in feeds:
-            feed.stop()
+        self._offered.clear()
+        self._helpers.shutdown()

@@ -97,6 +97,12 @@ class Budget:
         fits = self.block_bytes // (2 * self.texts + 20 * self.numbers + 32)
         return min(MOST_ROWS, 1 << max(fits, 16).bit_length() - 1)
 
+    @property
+    def blocks_ahead(self) -> int:
+        """How many may wait for the kernels. Like the readers' batches, they are not budgeted."""
+        packed = self.block_rows * (2 * self.texts + 8 * self.numbers + 8)
+        return max(2, min(8, 30_000_000 // packed))
+
     def room(self, position: int) -> int:
         """Rows from `position` to the end of its block.
 

@@ -7,10 +7,10 @@ from math import log
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Codes, Floats, Ints, blank, sums_by
+from tallytree.arrays import Floats, Ints, blank, sums_by
 from tallytree.cmtree.mismatch import runs_of
 from tallytree.encoding.blocks import Block, pack
-from tallytree.encoding.codes import OTHER_CODE, joined, offsets_of, translate
+from tallytree.encoding.codes import OTHER_CODE, Coding, offsets_of, translate
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TYPES, Plan
 from tallytree.encoding.dictionary import Dictionary
 from tallytree.encoding.scale import Scale, identity, rescale, scale_columns
@@ -53,8 +53,8 @@ class Tally:
     position: int = 0
     """The rows taken in, those of weight 0 too."""
 
-    _lookups: dict[int, tuple[pa.Array, Codes]] = field(default_factory=dict)
-    """By column, the last block's values and their codes."""
+    codings: dict[int, Coding] = field(default_factory=dict)
+    """Those of the columns that the last block used. The thread that packs blocks reads them."""
 
     @staticmethod
     def empty(settings: Settings, plan: Plan) -> "Tally":
@@ -73,7 +73,7 @@ class Tally:
 
     def at_rest(self) -> "Tally":
         """Let go of what only the next block would use."""
-        self._lookups.clear()
+        self.codings.clear()
         return self
 
     def check(self) -> None:
@@ -108,7 +108,7 @@ class Tally:
             block = pack([block.chunk()[block.weight > 0]])
         if len(block):
             self._check_room(block.weight.sum())
-            self._encode(block, team)
+            self._encode(block)
             scaled, coords = (blank(block.numbers.shape, t) for t in (np.float64, np.float32))
             if numbers := self.budget.numbers:
                 self._follow_numbers(block, stop)
@@ -182,30 +182,32 @@ class Tally:
         ):
             self.refit()
 
-    def _encode(self, block: Block, team: Team) -> None:
+    def _encode(self, block: Block) -> None:
         """Replace the block's indices by codes, after making room for its new values."""
-        table, offsets = joined([self._lookup(*column) for column in enumerate(block.values)])
-        if not table.all():
-            self._recode(self._learn(block))
-            table, offsets = joined([self._lookup(*column) for column in enumerate(block.values)])
-        team.split(translate, self.budget.texts, block.indices, len(block), table, offsets)
+        self._recode(self._learn(block))
+        for j, (values, line) in enumerate(zip(block.values, block.indices, strict=True)):
+            if values is not (coding := self._coding(j)).values:
+                translate(line[: len(block)], coding.lookup(values)[0], line)
 
     def _learn(self, block: Block) -> dict[int, Floats]:
         """For each column in which some row has no code, the block's weight by value."""
         coming = {}
         for j, (dictionary, values) in enumerate(zip(self.dictionaries, block.values, strict=True)):
-            if (lookup := self._lookup(j, values)).all():
+            if values is (coding := self._coding(j)).values:
+                continue
+            lookup, whole = coding.lookup(values)
+            if whole:
                 continue
             weight = sums_by(block.indices[j, : len(block)], block.weight, len(values))
             if not lookup[used := weight > 0].all():
                 [coming[j]] = dictionary.learn(values.filter(used), weight[used])
         return coming
 
-    def _lookup(self, j: int, values: pa.Array) -> Codes:
-        known = self._lookups.get(j)
-        if known is None or not (known[0] is values or known[0].equals(values)):
-            known = self._lookups[j] = values, self.dictionaries[j].lookup(values)
-        return known[1]
+    def _coding(self, j: int) -> Coding:
+        if j not in self.codings:
+            coded = self.dictionaries[j].coded
+            self.codings[j] = Coding(coded, pools=len(coded) < len(self.dictionaries[j].values))
+        return self.codings[j]
 
     def _recode(self, coming: dict[int, Floats]) -> None:
         """Share out the codes, given the coming weights of the columns that lack some."""
@@ -220,7 +222,7 @@ class Tally:
             if j in coming or len(move) - 1 > most_codes or sizes[j] > most_bytes:
                 weight = coming.get(j, np.zeros(len(dictionary.values)))
                 move = dictionary.recode(self.tallied(j), weight, most_codes, most_bytes)
-                self._lookups.pop(j, None)
+                self.codings.pop(j, None)
             moves.append(move)
         offsets = offsets_of([dictionary.n_slots for dictionary in self.dictionaries])
         slots = _slots(offsets, moves)

@@ -1,6 +1,6 @@
 """From Arrow batches of any size to blocks of arrays, cut at fixed row numbers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tallytree.arrays import Codes, Floats, blank, padded
+from tallytree.encoding.codes import Coding, translate
 from tallytree.encoding.columns import (
     CATEGORICAL,
     NUMERIC,
@@ -27,6 +28,8 @@ MOST_ROWS = 65_536
 
 HUGE = 1e140
 """Numbers beyond this are missing, as infinities are: sums of their squares would overflow."""
+
+_IDENTITY = np.arange(MOST_ROWS, dtype=np.uint16)
 
 
 @dataclass(frozen=True)
@@ -122,13 +125,18 @@ class Converter:
         return weight
 
 
-def cut(chunks: Iterable[Chunk], position: int, room: Callable[[int], int]) -> Iterator[Block]:
+def cut(
+    chunks: Iterable[Chunk],
+    position: int,
+    room: Callable[[int], int],
+    codings: Mapping[int, Coding],
+) -> Iterator[Block]:
     """Repack chunks so that a block that starts at row p has room(p) rows, the last one fewer."""
     held: list[Chunk] = []
     wanted = room(position)
     for chunk in chunks:
         while len(chunk) >= wanted:
-            block, chunk = pack([*held, chunk[:wanted]]), chunk[wanted:]
+            block, chunk = pack([*held, chunk[:wanted]], codings), chunk[wanted:]
             position += len(block)
             held, wanted = [], room(position)
             yield block
@@ -141,15 +149,21 @@ def cut(chunks: Iterable[Chunk], position: int, room: Callable[[int], int]) -> I
         yield pack(held)
 
 
-def pack(chunks: Sequence[Chunk]) -> Block:
-    """Join chunks of at most MOST_ROWS rows in all."""
+def pack(chunks: Sequence[Chunk], codings: Mapping[int, Coding] | None = None) -> Block:
+    """Join chunks of at most MOST_ROWS rows in all.
+
+    A column whose values are all in its coding gets its codes on the way, which saves a pass.
+    """
+    codings = codings or {}
     weight = np.concatenate([chunk.weight for chunk in chunks])
     count = len(weight)
     indices = blank((len(chunks[0].values), padded(count)), np.uint16)
     numbers = blank((len(chunks[0].numbers), padded(count)), np.float64)
     indices[:, count:] = numbers[:, count:] = 0
     values = [
-        _pack_column([(chunk.values[j], chunk.indices[j]) for chunk in chunks], line[:count])
+        _pack_column(
+            [(chunk.values[j], chunk.indices[j]) for chunk in chunks], line, codings.get(j)
+        )
         for j, line in enumerate(indices)
     ]
     for j, line in enumerate(numbers):
@@ -158,22 +172,27 @@ def pack(chunks: Sequence[Chunk]) -> Block:
     return Block(weight, values, indices, numbers)
 
 
-def _pack_column(parts: list[tuple[pa.Array, NDArray[Any]]], out: Codes) -> pa.Array:
+def _pack_column(
+    parts: list[tuple[pa.Array, NDArray[Any]]], out: Codes, coding: Coding | None
+) -> pa.Array:
     values = parts[0][0]
-    if len(values) <= len(out) and all(
+    shared = len(values) <= min(len(out), MOST_ROWS) and all(
         other is values or other.equals(values) for other, _ in parts
-    ):
-        np.concatenate([indices for _, indices in parts], out=out, casting="unsafe")
-        return values
-    # With no more values than rows in each part, all of them fit 16 bits.
-    parts = [part if len(part[0]) <= len(part[1]) else _used(*part) for part in parts]
+    )
+    if not shared:
+        # With no more values than rows in each part, all of them fit 16 bits.
+        parts = [part if len(part[0]) <= len(part[1]) else _used(*part) for part in parts]
+        values = pa.concat_arrays([values for values, _ in parts])
+    lookup = _IDENTITY
+    if coding and not coding.pools:
+        codes, whole = coding.lookup(values)
+        if whole:
+            values, lookup = coding.values, codes
     row = first = 0
-    for values, indices in parts:
-        line = out[row : row + len(indices)]
-        line[:] = indices
-        line += first
-        row, first = row + len(indices), first + len(values)
-    return pa.concat_arrays([values for values, _ in parts])
+    for own, indices in parts:
+        translate(indices, lookup[first : first + len(own)], out[row:])
+        row, first = row + len(indices), 0 if shared else first + len(own)
+    return values
 
 
 def _used(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:

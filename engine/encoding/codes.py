@@ -1,13 +1,16 @@
 """Turning a block's indices into the codes under which values are counted and scored."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tallytree.arrays import Codes, Ints
-from tallytree.jit import kernel
+from tallytree.errors import TallytreeError
+from tallytree.jit import kernel, uint32
 
 OTHER_CODE = 0
 """The code of every value that has none of its own: pooled, or never seen."""
@@ -23,18 +26,41 @@ def offsets_of(sizes: Sequence[int]) -> Ints:
     return np.cumsum([0, *sizes], dtype=np.int64)
 
 
-def joined(lookups: Sequence[Codes]) -> tuple[Codes, Ints]:
-    """One lookup table a column, as the two arrays that `translate` takes."""
-    table = np.concatenate([np.empty(0, np.uint16), *lookups])
-    return table, offsets_of([len(lookup) for lookup in lookups])
+class Coding:
+    """One column's codes as they stand at some moment. Threads may share it."""
+
+    def __init__(self, coded: pa.Array, pools: bool) -> None:
+        self._coded, self.pools = coded, pools
+        self.values = pa.concat_arrays([pa.nulls(1, coded.type), coded])
+        """By code. Indices into this very array are codes already."""
+
+        self._last: tuple[pa.Array, Codes, bool] | None = None
+
+    def lookup(self, values: pa.Array) -> tuple[Codes, bool]:
+        """The values' codes, and whether each has one of its own."""
+        last = self._last
+        if last is None or not (last[0] is values or last[0].equals(values)):
+            codes = (positions(values, self._coded) + 1).astype(np.uint16)
+            last = self._last = values, codes, bool(codes.all())
+        return last[1:]
+
+
+def translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> None:
+    """Write lookup[indices] to the start of `out`, which may be `indices` itself."""
+    if not _translate(indices, lookup, out):
+        raise TallytreeError(
+            "The source is damaged: a row refers to a value that its column's dictionary lacks. "
+            "Write it again."
+        )
 
 
 @kernel
-def translate(
-    indices: Codes, count: int, table: Codes, offsets: Ints, start: int, stop: int
-) -> None:
-    """Replace the first `count` indices of a range of columns by their codes."""
-    for j in range(start, stop):
-        line, lookup = indices[j], table[offsets[j] :]
-        for row in range(count):
-            line[row] = lookup[line[row]]
+def _translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> bool:
+    highest = uint32(0)
+    for row in range(len(indices)):
+        highest = max(highest, uint32(indices[row]))
+    if len(indices) and highest >= len(lookup):
+        return False
+    for row in range(len(indices)):
+        out[row] = lookup[uint32(indices[row])]
+    return True

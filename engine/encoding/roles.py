@@ -172,11 +172,12 @@ def _distinct(values: pa.ChunkedArray) -> pa.Array:
 def _suggest_for_text(values: pa.ChunkedArray, last_word: str) -> tuple[str, str]:
     present, distinct = len(values) - values.null_count, _distinct(values).drop_null()
     if present >= FEWEST_ROWS and last_word not in _CODE_WORDS:
-        length = pc.mean(pc.binary_length(distinct.cast(pa.large_binary()))).as_py() or 0
+        spelled = distinct.cast(pa.large_binary())
+        length = pc.mean(pc.binary_length(spelled)).as_py() or 0
         if length > 50 and len(distinct) > 0.5 * present:
             return LEFT_OUT, "it is free text: long values, most of them different"
         if len(distinct) > 0.95 * present:
-            if pc.mean(pc.match_substring_regex(distinct, _FRACTION)).as_py() > 0.5:
+            if pc.mean(pc.match_substring_regex(spelled, _FRACTION)).as_py() > 0.5:
                 return LEFT_OUT, "it holds numbers as text; clean it, or cast it in a query"
             return LEFT_OUT, "it is an ID: nearly every value is different"
     if last_word in _ID_WORDS and len(distinct) > max(0.5 * present, 4):

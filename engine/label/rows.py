@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Codes, Ints, blank
+from tallytree.arrays import Ints, blank, padded
 from tallytree.connectors import Piece, Request, Source
 from tallytree.encoding.blocks import Chunk, Converter, pack
-from tallytree.encoding.codes import OTHER_CODE, joined, positions, translate
+from tallytree.encoding.codes import OTHER_CODE, Coding, translate
 from tallytree.encoding.scale import scale_columns
 from tallytree.leaves import Leaves
 from tallytree.parallel import Team
@@ -40,25 +40,18 @@ class Coder:
     """Encodes chunks for some leaves' layout. Threads may share one."""
 
     def __init__(self, leaves: Leaves) -> None:
-        self._layout, self._pooled = leaves.layout, leaves.pooled
-        self._last: dict[int, tuple[pa.Array, Codes]] = {}
-
-    def _lookup(self, j: int, values: pa.Array) -> Codes:
-        known = self._last.get(j)
-        if known is None or not (known[0] is values or known[0].equals(values)):
-            codes = (positions(values, self._layout.values[j]) + 1).astype(np.uint16)
-            known = self._last[j] = values, codes
-        return known[1]
+        self._layout = leaves.layout
+        self._codings = list(map(Coding, leaves.layout.values, leaves.pooled))
 
     def __call__(self, chunk: Chunk, extra: pa.RecordBatch) -> Batch:
-        block, count = pack([chunk]), len(chunk)
-        codes, raw = block.indices, block.numbers
-        lookups = [self._lookup(j, values) for j, values in enumerate(block.values)]
-        table, offsets = joined(lookups)
-        translate(codes, count, table, offsets, 0, len(codes))
+        block, count = pack([replace(chunk, values=(), indices=())]), len(chunk)
+        raw, codes = block.numbers, blank((len(self._codings), padded(count)), np.uint16)
+        codes[:, count:] = 0
         unseen = np.zeros(len(codes), np.int64)
-        for j in range(0 if table.all() else len(codes)):
-            if not self._pooled[j]:
+        for j, coding in enumerate(self._codings):
+            lookup, whole = coding.lookup(chunk.values[j])
+            translate(chunk.indices[j], lookup, codes[j])
+            if not (whole or coding.pools):
                 unseen[j] = np.count_nonzero(codes[j, :count] == OTHER_CODE)
         scaled, coords = blank(raw.shape, np.float64), blank(raw.shape, np.float32)
         scale_columns(self._layout.scale, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))

@@ -9,7 +9,8 @@ import pyarrow as pa
 from tallytree.connectors import Piece, Request
 from tallytree.encoding.blocks import Chunk, Converter, cut, pack
 from tallytree.encoding.columns import Plan
-from tallytree.parallel import Team, ahead
+from tallytree.parallel import Team
+from tallytree.scan.ahead import ahead
 from tallytree.scan.reading import read
 from tallytree.tally import Tally
 
@@ -43,8 +44,8 @@ class Feed:
                 yield chunk
 
         with closing(read(pieces, self.request, converter, team)) as stream:
-            packed = cut(chunks(stream), self.tally.position, budget.room)
-            with closing(ahead([packed], min(1, team.threads - 1), depth=2)) as blocks:
+            packed = cut(chunks(stream), self.tally.position, budget.room, self.tally.codings)
+            with closing(ahead([packed], team, width=1, depth=budget.blocks_ahead)) as blocks:
                 for block in blocks:
                     if len(block) < budget.room(self.tally.position):
                         self.tail = block.chunk().compact()

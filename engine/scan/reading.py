@@ -8,7 +8,8 @@ import pyarrow as pa
 from tallytree.connectors import Piece, Request, Source
 from tallytree.encoding.columns import CATEGORICAL, Plan
 from tallytree.errors import no_such
-from tallytree.parallel import Team, ahead
+from tallytree.parallel import Team
+from tallytree.scan.ahead import ahead
 
 Item = TypeVar("Item")
 
@@ -43,8 +44,7 @@ def read(
             if batch.num_rows:
                 yield convert(batch)
 
-    readers = 0 if team.threads == 1 else min(team.threads, _MOST_READERS)
-    return ahead(map(stream, pieces), readers, depth=2)
+    return ahead(map(stream, pieces), team, width=min(team.threads, _MOST_READERS), depth=2)
 
 
 def all_pieces(source: Source) -> Iterator[Piece]:

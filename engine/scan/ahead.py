@@ -1,0 +1,69 @@
+"""Drawing the items of iterators ahead of their consumer, as tasks of a team."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
+from typing import Generic, TypeVar
+
+from tallytree.parallel import Task, Team
+
+Item = TypeVar("Item")
+
+
+def ahead(
+    streams: Iterable[Iterator[Item]], team: Team, *, width: int, depth: int
+) -> Generator[Item, None, None]:
+    """Chain the streams in order, while `width` of them each run up to `depth` items ahead."""
+    waiting = iter(streams)
+    running: deque[_Stream[Item]] = deque()
+    try:
+        while True:
+            running.extend(_Stream(s, team, depth) for s in islice(waiting, width - len(running)))
+            if not running:
+                return
+            yield from running[0]
+            running.popleft()
+    finally:
+        for stream in running:
+            stream.stop()
+
+
+class _Stream(Generic[Item]):
+    """Draws in bursts: up to `depth` items, and then none until only one is left.
+
+    Between bursts the helper is free for long enough to take shares of the kernels.
+    """
+
+    def __init__(self, items: Iterator[Item], team: Team, depth: int) -> None:
+        self._items, self._team, self._depth = items, team, depth
+        self._tasks: deque[Task[list[Item]]] = deque()
+        self._lock, self._drawing = threading.Lock(), False
+        self._go_on()
+
+    def _go_on(self, *, drawn: bool = False) -> None:
+        with self._lock:
+            self._drawing &= not drawn
+            if not self._drawing and len(self._tasks) < self._depth:
+                self._drawing = True
+                self._tasks.append(self._team.offer(self._draw))
+
+    def _draw(self) -> list[Item]:
+        if item := list(islice(self._items, 1)):
+            self._go_on(drawn=True)
+        return item
+
+    def __iter__(self) -> Iterator[Item]:
+        while item := self._team.result(self._tasks[0]):
+            self._tasks.popleft()
+            if len(self._tasks) <= 1:
+                self._go_on()
+            yield item.pop()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._depth = 0
+        for task in self._tasks:
+            task.drop()
+        if isinstance(self._items, Generator):
+            self._items.close()
