@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallytree.arrays import Floats, Int32s, Ints, Singles
-from tallytree.jit import inner, step
+from tallytree.jit import inner, step, uint32
 
 SEEN, MEAN, SQUARES, SCALED_MEAN, SCALED_SQUARES = range(5)
 FIELDS = 5
@@ -34,13 +34,13 @@ def coordinate(scaled: float, stretch: float) -> float:
 @inner
 def _shift(cell: Floats, weight: float, mean: float, scaled_mean: float) -> None:
     """Take in `weight` rows at a point; their own squared deviations are the caller's to add."""
-    share = weight / (cell[SEEN] + weight)
-    gap, scaled_gap = mean - cell[MEAN], scaled_mean - cell[SCALED_MEAN]
-    cell[SQUARES] += cell[SEEN] * share * gap * gap
-    cell[SCALED_SQUARES] += cell[SEEN] * share * scaled_gap * scaled_gap
+    seen, gap, scaled_gap = cell[SEEN], mean - cell[MEAN], scaled_mean - cell[SCALED_MEAN]
+    share = weight / (seen + weight)
+    cell[SEEN] = seen + weight
     cell[MEAN] += share * gap
+    cell[SQUARES] += seen * share * gap * gap
     cell[SCALED_MEAN] += share * scaled_gap
-    cell[SEEN] += weight
+    cell[SCALED_SQUARES] += seen * share * scaled_gap * scaled_gap
 
 
 @inner
@@ -88,9 +88,10 @@ def tally_column(
     features: Features, j: int, raw: Floats, scaled: Floats, weight: Floats, entry: Int32s
 ) -> None:
     """Take in column j of every row whose entry is not negative. Centres go stale."""
+    cells, values, scaled_values = features.moments[j], raw[j], scaled[j]
     for row in range(len(entry)):
-        if entry[row] >= 0 and not np.isnan(raw[j, row]):
-            _shift(features.moments[j, entry[row]], weight[row], raw[j, row], scaled[j, row])
+        if entry[row] >= 0 and not np.isnan(values[row]):
+            _shift(cells[uint32(entry[row])], weight[row], values[row], scaled_values[row])
 
 
 @inner

@@ -27,6 +27,10 @@ MARGIN = 1.15
 """A leaf barely more isolated than the last one kept would go at the next rebuild. Mismatches
 are whole, so only distances with numbers need this much more."""
 
+NEAR = 3.0
+"""Isolated leaves drift inwards as they take in numbers. A threshold that followed them would let
+a flood of ordinary rows miss, so it never falls to less than this many times the usual distance."""
+
 LOTS = 0.25
 """Leaves opened by lot, as a share of the capacity, each time the rows grow by a factor of e."""
 
@@ -134,8 +138,10 @@ class Balanced(Rule):
         clear(leaves)
         add_up(sums, np.arange(most), leaves, most)
 
-        margin = MARGIN if leaves.features.stretch.any() else 1.0
-        self.threshold = margin * float(gap[by_gap[quota]]) if quota < count else 1e38
+        threshold = float(gap[by_gap[quota]]) if quota < count else 1e38
+        if leaves.features.stretch.any():
+            threshold = max(MARGIN * threshold, min(self.threshold, NEAR * self.usual))
+        self.threshold = threshold
         self.rebuilds += 1
         self.relink(most)
 

@@ -93,12 +93,6 @@ def nearest(lanes: Lanes, first: int, count: int, points: Points, i: int) -> tup
 
 
 @step
-def closest(lanes: Lanes, first: int, count: int, points: Points, i: int) -> tuple[int, float]:
-    """`nearest`, compiled once for the callers that are not hot."""
-    return nearest(lanes, first, count, points, i)
-
-
-@step
 def distance_to(lanes: Lanes, seat: int, points: Points, i: int) -> float:
     distance: float = distance_of(strip_key(lanes, seat // STRIP, 1 << seat % STRIP, points, i))
     return distance

@@ -14,7 +14,7 @@ from tallytree.cmtree.mismatch import Runs
 from tallytree.jit import inner, step
 from tallytree.simd import STRIP
 from tallytree.tree.entries import Entries, Points, new_entries
-from tallytree.tree.lanes import Lanes, closest, nearest, new_lanes, put_all
+from tallytree.tree.lanes import Lanes, nearest, new_lanes, put_all
 
 LEAVES, NODES, ROOT = range(3)
 """What `Nodes.state` holds: the leaves in use, the nodes in use, and the root."""
@@ -137,7 +137,7 @@ def search(nodes: Nodes, points: Points, i: int) -> tuple[int, float]:
     best, least = nodes.state[ROOT] * nodes.width, np.inf
     for node in range(nodes.state[NODES]):
         if nodes.level[node] == 0:
-            seat, distance = closest(nodes.lanes, node * nodes.width, nodes.size[node], points, i)
+            seat, distance = nearest(nodes.lanes, node * nodes.width, nodes.size[node], points, i)
             if distance < least:
                 best, least = seat, distance
                 if least == 0:
