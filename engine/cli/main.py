@@ -1,5 +1,6 @@
 """The `tallytree` command: its subcommands, and how a run ends."""
 
+import gc
 import io
 import os
 import platform
@@ -51,6 +52,7 @@ def main() -> NoReturn:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    gc.freeze()  # Or Python spends half a second at exit on numba's many objects.
     sys.exit(status)
 
 
