@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import nan
 from pathlib import Path
 from statistics import median
@@ -42,6 +42,15 @@ class Result:
         return self.facts.get(name, nan)
 
 
+def in_turns(rounds: int, *measures: Callable[[], Result]) -> list[Result]:
+    """A shared machine's speed drifts, so contenders whose ratio matters take turns."""
+    turns = [[measure() for measure in measures] for _ in range(rounds)]
+    return [
+        replace(own[0], seconds=median(r.seconds for r in own), runs=sum(r.runs for r in own))
+        for own in zip(*turns, strict=True)
+    ]
+
+
 def _bring_into_cache(paths: Sequence[Path]) -> None:
     buffer = bytearray(1 << 20)
     for file in {file for path in paths for file in files_of(path)}:
@@ -70,6 +79,7 @@ class Bench:
             **os.environ,
             **dict.fromkeys(pools, str(CORES)),
             "ARROW_DEFAULT_MEMORY_POOL": "jemalloc",
+            "PYTHONDONTWRITEBYTECODE": "",
             "XDG_DATA_HOME": str(self.work),  # FasterKModes keeps compiled C there.
         }
 

@@ -37,11 +37,14 @@ class Clock:
 
 
 class _WithoutPandas:
-    """pyarrow imports pandas wherever it is installed, and tallytree does not install it."""
-
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name, name=name)
+
+
+def hide_pandas() -> None:
+    """pyarrow imports pandas wherever it is installed, and tallytree does not install it."""
+    sys.meta_path.insert(0, _WithoutPandas())
 
 
 def _measure(contender: Any, case: Facts, repeats: int, labels: Path) -> Facts:
@@ -63,7 +66,7 @@ def main(folder: Path) -> None:
     order = json.loads((folder / "order.json").read_text())
     compilations: list[Any] = []
     if not order["peer"]:
-        sys.meta_path.insert(0, _WithoutPandas())
+        hide_pandas()
     if order["module"].endswith(".ours"):
         events = import_module("numba.core.event")
         recorder = events.RecordingListener()

@@ -103,11 +103,15 @@ def betula_kprototypes(clock: Clock, path: str, k: int, rows: int | None = None)
     return _timed(clock, model.fit_predict, X)
 
 
-def betula_kmeans(clock: Clock, path: str, k: int, leaves: int, rows: int | None = None) -> Facts:
+def betula_kmeans(
+    clock: Clock, path: str, k: int, leaves: int, shards: int, rows: int | None = None
+) -> Facts:
     from betula_cluster import fit_predict
 
-    options = {"method": "kmeans", "feature": "spherical", "max_leaves": leaves, "n_shards": 2}
-    return _timed(clock, lambda X: fit_predict(X, k, **options), as_matrix(path, rows))
+    options = {"method": "kmeans", "feature": "spherical", "max_leaves": leaves}
+    return _timed(
+        clock, lambda X: fit_predict(X, k, n_shards=shards, **options), as_matrix(path, rows)
+    )
 
 
 def sklearn_kmeans(clock: Clock, path: str, k: int, rows: int | None = None) -> Facts:

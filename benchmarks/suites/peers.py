@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from benchmarks import page, scores
-from benchmarks.bench import Bench, Result
+from benchmarks.bench import Bench, Result, in_turns
 from benchmarks.contenders import ours, peers
 from benchmarks.tables import WAREHOUSE, Planted
 
@@ -14,14 +14,16 @@ TABLES = (WAREHOUSE, BLOBS)
 
 def run(bench: Bench) -> Iterator[str]:
     text, rows = partial(bench.measure, table=WAREHOUSE, k=12), bench.rows
-    kmodes = text(ours.cluster, method="kmodes")
+    kmodes, prototypes = in_turns(
+        3,
+        partial(text, ours.cluster, method="kmodes"),
+        partial(text, peers.betula_kprototypes, repeats=1, rows=rows(3_000_000)),
+    )
     sample = text(ours.sample, size=kmodes["file_bytes"], method="kmodes")
     modal = {
         "kluster-fudge": text(peers.kluster_fudge, repeats=1, limit=120),
         "FasterKModes": text(peers.faster_kmodes, repeats=1, rows=rows(1_000_000)),
-        "betula-cluster k-prototypes": text(
-            peers.betula_kprototypes, repeats=1, rows=rows(3_000_000)
-        ),
+        "betula-cluster k-prototypes": prototypes,
         "kmodes": text(peers.kmodes, repeats=1, rows=rows(20_000)),
     }
     texts = {
@@ -35,8 +37,12 @@ def run(bench: Bench) -> Iterator[str]:
     yield _table(texts, "mismatches a row", scores.mismatches)
 
     numeric = partial(bench.measure, table=BLOBS, k=20)
-    kmeans = numeric(ours.cluster, method="kmeans", in_memory=True)
-    betula = numeric(peers.betula_kmeans, leaves=2000)
+    kmeans, betula, sharded = in_turns(
+        3,
+        partial(numeric, ours.cluster, method="kmeans", in_memory=True),
+        partial(numeric, peers.betula_kmeans, leaves=2000, shards=1),
+        partial(numeric, peers.betula_kmeans, leaves=2000, shards=2),
+    )
     birch = numeric(peers.sklearn_birch, repeats=1, rows=rows(500_000), threshold=3.5)
     numbers = {
         "tallytree k-means": kmeans,
@@ -45,7 +51,10 @@ def run(bench: Bench) -> Iterator[str]:
             ours.cluster, method="kmeans", in_memory=True, max_leaves=200
         ),
         "betula-cluster k-means": betula,
-        "betula-cluster k-means, 200 leaves": numeric(peers.betula_kmeans, leaves=200),
+        "betula-cluster k-means, 2 shards": sharded,
+        "betula-cluster k-means, 2 shards, 200 leaves": numeric(
+            peers.betula_kmeans, leaves=200, shards=2
+        ),
         "scikit-learn KMeans": numeric(peers.sklearn_kmeans),
         "scikit-learn Birch": birch,
     }
@@ -62,14 +71,11 @@ def run(bench: Bench) -> Iterator[str]:
     # Costs are comparable only on the same rows, and this peer alone runs on all of them.
     cost = scores.mismatches(kmodes) / scores.mismatches(modal["kluster-fudge"])
     yield page.targets(
-        (f"speed ÷ the fastest K-Modes peer's ({name})", _lead(kmodes, best), "at least", 10),
+        ("K-Modes speed ÷ kluster-fudge's", _lead(kmodes, modal["kluster-fudge"]), "at least", 10),
+        (f"the same ÷ the fastest peer's ({name})", _lead(kmodes, best), "at least", 10),
         ("K-Modes cost ÷ kluster-fudge's", cost, "at most", 1),
-        (
-            "k-means speed ÷ betula-cluster's, default leaves",
-            _lead(kmeans, betula),
-            "at least",
-            1.5,
-        ),
+        ("k-means speed ÷ betula-cluster's", _lead(kmeans, betula), "at least", 1.5),
+        ("the same, with its 2 shards", _lead(kmeans, sharded), "at least", 1.5),
         ("k-means speed ÷ scikit-learn Birch's", _lead(kmeans, birch), "at least", 30),
         ("k-means ARI", scores.ari(kmeans), "at least", 0.99),
     )
