@@ -17,6 +17,10 @@ from tallytree.cluster.family import Family
 SMALL = 0.005
 """The share of the rows below which a segment can be leftovers: outliers of all the others."""
 
+TINY = 0.001
+"""Below this share a segment is a leaf or two, whose rows were picked for being alike. That alone
+can earn what naming it costs, so it has to earn that twice."""
+
 CHANCE = 10.0
 FAINT, CLEAR = 0.1, 1.0
 """A split is faint if it gains under CHANCE nats plus FAINT for each row of its smaller side."""
@@ -37,7 +41,8 @@ def artefacts(family: Family, group: Ints) -> Mask:
     sizes, whole = sums[:, 0], sums.sum(axis=0, keepdims=True)
     gain = sums.T * (family.estimate(sums).coefficients() - family.estimate(whole).coefficients())
     # Independent columns would give a small segment's rows about as often as they occur.
-    common = gain.sum(axis=0) + xlogy(sizes, sizes / sizes.sum()) < 0
+    naming = -xlogy(sizes, sizes / sizes.sum())
+    common = gain.sum(axis=0) < np.where(sizes < TINY * sizes.sum(), 2 * naming + CHANCE, naming)
     real = (sizes > 0) & ~(common & (sizes < SMALL * sizes.sum()) & (sizes < sizes.max()))
     for segment in np.argsort(sizes) if problem.n_slots else ():
         if real[segment] and real.sum() > 2:

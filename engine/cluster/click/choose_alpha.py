@@ -24,7 +24,7 @@ _TRIAL_STEPS = MOST_STEPS / 25
 _PATIENCE = 4
 """Rungs in a row with too many rules, after which a good result is not looked beyond."""
 
-_RULE_COST = 0.005
+_RULE_COST = 0.002
 """The share of the gain that one more rule must add."""
 
 
