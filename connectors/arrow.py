@@ -35,7 +35,8 @@ class _ArrowSource(Source, Part):
 
     def _reading(self) -> AbstractContextManager[None]:
         # The producer is the user's code or a driver, and can raise anything.
-        return explained(f"Cannot read {self.label}", "Check what produces it.", (Exception,))
+        cure = "Check what produces it; if that must stay on one thread, pass threads=1."
+        return explained(f"Cannot read {self.label}", cure, (Exception,))
 
     def _conformed(
         self, batches: Iterable[pa.RecordBatch], request: Request

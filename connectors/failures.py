@@ -30,8 +30,10 @@ def explained(
         yield
     except TallytreeError:
         raise
-    except kinds as error:
-        # DuckDB catches Ctrl-C and raises an error of its own from it.
-        if isinstance(error.__cause__, KeyboardInterrupt):
-            raise error.__cause__ from None
+    except Exception as error:
+        # DuckDB catches Ctrl-C and raises an error of its own.
+        if isinstance(error.__cause__, KeyboardInterrupt) or error.args == ("Query interrupted",):
+            raise KeyboardInterrupt from None
+        if not isinstance(error, kinds):
+            raise
         raise TallytreeError(f"{failure}: {cause_of(error)}. {cure}") from error

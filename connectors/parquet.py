@@ -144,12 +144,12 @@ class ParquetPiece(Piece):
             done, outgrown, last_bytes = self.skip, True, 0
             while outgrown:
                 outgrown = False
+                plain = [name for name in names if name not in coded]
                 stream = self._decode(footer, names, coded, size)
                 for batch in cut(stream, [range(done, sys.maxsize)]):
                     # The same size means the same dictionaries, which need no second look.
                     fresh = last_bytes != (last_bytes := batch.get_total_buffer_size())
-                    if fresh:
-                        _check_text(batch, self.part.key)
+                    _check_text(batch, names if fresh else plain, self.part.key)
                     yield batch
                     done += batch.num_rows
                     # The footer does not tell how far a dictionary will grow, so watch it, and
@@ -182,9 +182,10 @@ class ParquetPiece(Piece):
             yield from reader.iter_batches(size, self.groups, leaves, use_threads=False)
 
 
-def _check_text(batch: pa.RecordBatch, path: str) -> None:
+def _check_text(batch: pa.RecordBatch, names: list[str], path: str) -> None:
     """pyarrow takes a writer's word that text is UTF-8, and fails only when it is printed."""
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+    for name in names:
+        column = batch.column(name)
         values = column.dictionary if pa.types.is_dictionary(column.type) else column
         if isinstance(values, pa.StringArray | pa.LargeStringArray):
             try:

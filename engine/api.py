@@ -11,7 +11,7 @@ from tallytree.atomic import check_output, locked
 from tallytree.connectors import Request, Source, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.encoding.roles import ASKED, Names, make_plan
-from tallytree.errors import TallytreeError, listing
+from tallytree.errors import TallytreeError, listing, no_rows
 from tallytree.ledger import new_parts
 from tallytree.merging import merged
 from tallytree.model import Model
@@ -107,7 +107,7 @@ def summarize(
         state = Run(start, opened, resumed).finish(team, executor, progress, saver)
         del start
         if not state.view().weight:
-            raise _no_rows(opened, " of a weight above 0" if state.n_rows else "")
+            raise no_rows(opened.label, " of a weight above 0" if state.n_rows else "")
         if path:
             save_state(path, state)
     summary = Summary(state)
@@ -170,13 +170,9 @@ def merge(summaries: Iterable[Summary]) -> Summary:
     return Summary(merged(map(state_of, summaries)))
 
 
-def _no_rows(source: Source, detail: str = "") -> TallytreeError:
-    return TallytreeError(f"{source.label} has no rows{detail}. Give a source that has some.")
-
-
 def _check_usable(plan: Plan, source: Source) -> None:
     if source.rows == 0 and not source.sample(Request(tuple(source.schema.names[:1])), 1):
-        raise _no_rows(source)
+        raise no_rows(source.label)
     if not (plan.weights(CATEGORICAL).any() or plan.weights(NUMERIC).any()):
         reasons = [
             f"{c.name!r}: {c.reason if c.role == LEFT_OUT else 'its weight is 0'}"

@@ -16,6 +16,10 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + more
 
 
+def no_rows(source: str, detail: str = "") -> TallytreeError:
+    return TallytreeError(f"{source} has no rows{detail}. Give a source that has some.")
+
+
 def no_such(kind: str, name: object, where: str, known: Collection[str]) -> TallytreeError:
     """The error for a misspelt or absent name, with the likeliest cure."""
     folded = {option.casefold(): option for option in known}

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tallytree.arrays import Floats, Ints, blank, sums_by
 from tallytree.cmtree.mismatch import runs_of
-from tallytree.encoding.blocks import Block, pack
+from tallytree.encoding.blocks import Block, distinct, pack
 from tallytree.encoding.codes import OTHER_CODE, Coding, offsets_of, translate
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TYPES, Plan
 from tallytree.encoding.dictionary import Dictionary
@@ -196,11 +196,11 @@ class Tally:
             if values is (coding := self._coding(j)).values:
                 continue
             lookup, whole = coding.lookup(values)
-            if whole:
-                continue
-            weight = sums_by(block.indices[j, : len(block)], block.weight, len(values))
-            if not lookup[used := weight > 0].all():
-                [coming[j]] = dictionary.learn(values.filter(used), weight[used])
+            indices = block.indices[j, : len(block)]
+            if not (whole or lookup[indices].all()):
+                # One sum for each value, or rounding would depend on how the block was packed.
+                values, indices = distinct(values, indices)
+                [coming[j]] = dictionary.learn(values, sums_by(indices, block.weight))
         return coming
 
     def _coding(self, j: int) -> Coding:

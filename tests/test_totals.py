@@ -147,3 +147,20 @@ def test_a_budget_too_small_names_one_that_works():
         tt.summarize(table, memory="20kB")
     advice = str(refusal.value).split("memory to ")[1].split()[0]
     assert tt.summarize(table, memory=advice).n_rows == 2000
+
+
+def test_an_update_of_long_values_does_not_depend_on_batches():
+    codes = np.random.default_rng(0).integers(20, size=(4, 30_000))
+    words = pa.array([f"{n:0200}" for n in range(20)])
+    table = pa.table({f"c{j}": words.take(line) for j, line in enumerate(codes)})
+    parts = (in_batches(part, [30]) for part in (table[:20_000], table[20_000:]))
+    updated = tt.summarize(next(parts), memory="4MB").update(next(parts))
+    assert updated.leaves() == tt.summarize(table, memory="4MB").leaves()
+
+
+@pytest.mark.parametrize(("size", "index"), [(3, 3), (3, -1), (70_000, 70_000), (70_000, -1)])
+def test_an_index_outside_its_dictionary_is_refused(size, index):
+    indices = pa.array([0, 1, index] * 100, pa.int32())
+    column = pa.DictionaryArray.from_arrays(indices, np.arange(size).astype(str), safe=False)
+    with pytest.raises(tt.TallytreeError, match="damaged"):
+        tt.summarize(pa.table({"a": column}), categorical="a")

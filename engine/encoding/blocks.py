@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tallytree.arrays import Codes, Floats, blank, padded
-from tallytree.encoding.codes import Coding, translate
+from tallytree.encoding.codes import Coding, positions, stray_index, translate
 from tallytree.encoding.columns import (
     CATEGORICAL,
     NUMERIC,
@@ -52,8 +52,8 @@ class Chunk:
         return Chunk(self.weight[rows], self.values, indices, numbers)
 
     def compact(self) -> "Chunk":
-        """A copy that keeps no unused value alive."""
-        pairs = [_used(*column) for column in zip(self.values, self.indices, strict=True)]
+        """A copy whose size does not depend on how the rows were read."""
+        pairs = [distinct(*column) for column in zip(self.values, self.indices, strict=True)]
         values, indices = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         return Chunk(self.weight.copy(), values, indices, [a.copy() for a in self.numbers])
 
@@ -197,9 +197,18 @@ def _pack_column(
 
 def _used(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:
     """Only the values that some row holds, and the indices into those."""
+    if len(indices) and not 0 <= indices.min() <= indices.max() < len(values):
+        raise stray_index()
     used = np.zeros(len(values), bool)
     used[indices] = True
     return values.filter(used), (np.cumsum(used) - 1).astype(np.uint16)[indices]
+
+
+def distinct(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:
+    """Like `_used`, and each value only once."""
+    values, indices = _used(values, indices)
+    unique = pc.unique(values)
+    return unique, positions(values, unique).astype(np.uint16)[indices]
 
 
 @kernel

@@ -48,10 +48,14 @@ class Coding:
 def translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> None:
     """Write lookup[indices] to the start of `out`, which may be `indices` itself."""
     if not _translate(indices, lookup, out):
-        raise TallytreeError(
-            "The source is damaged: a row refers to a value that its column's dictionary lacks. "
-            "Write it again."
-        )
+        raise stray_index()
+
+
+def stray_index() -> TallytreeError:
+    return TallytreeError(
+        "The source is damaged: a row refers to a value that its column's dictionary lacks. "
+        "Write it again."
+    )
 
 
 @kernel

@@ -29,7 +29,7 @@ SAMPLE_CELLS = 2_000_000
 FEWEST_ROWS = 100
 """In fewer rows, distinct values or a narrow range say nothing about a column."""
 
-MOST_CODES = 12
+NARROW = 12
 """Whole numbers in a range this narrow are taken for codes or ratings."""
 
 _ID_WORDS = {"id", "key", "uuid", "guid", "nbr", "no", "number", "pk"}
@@ -194,6 +194,6 @@ def _suggest_for_integers(numbers: np.ndarray, last_word: str, rows: int) -> tup
     if len(numbers) >= FEWEST_ROWS:
         if distinct == len(numbers) and span <= 4 * rows:
             return LEFT_OUT, "it is an ID: a run of whole numbers that never repeat"
-        if 1 < span <= MOST_CODES:
+        if 1 < span <= NARROW:
             return CATEGORICAL, f"{distinct} whole numbers in a narrow range: codes or ratings"
     return NUMERIC, "whole numbers, taken as a quantity"

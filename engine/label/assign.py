@@ -80,12 +80,10 @@ def write_here(
     team: Team,
     progress: Progress | None,
 ) -> Assigned:
-    request, schema = (
-        request_for(segments.active.layout.plan, source, output.keep),
-        output.schema(source),
-    )
+    request = request_for(segments.active.layout.plan, source, output.keep)
+    schema = output.schema(source)
     with open_sink(target, schema, table=table, overwrite=overwrite, source=source) as sink:
-        totals = np.zeros(2 + len(segments.active.layout.texts), np.int64)
+        totals = _no_counts(segments)
         with closing(
             _labelled(segments, all_pieces(source), request, output, schema, team)
         ) as batches:
@@ -107,12 +105,10 @@ def write_remotely(
     progress: Progress | None,
 ) -> Assigned:
     """One file a range of row groups. The folder appears when all are written."""
-    request, schema = (
-        request_for(segments.active.layout.plan, source, output.keep),
-        output.schema(source),
-    )
+    request = request_for(segments.active.layout.plan, source, output.keep)
+    schema = output.schema(source)
     packed = envelope.to_bytes(segments_record(segments))
-    totals = np.zeros(2 + len(segments.active.layout.texts), np.int64)
+    totals = _no_counts(segments)
     with replacing_folder(folder, overwrite, source.paths) as temporary:
         jobs = (
             (packed, pieces, request, output, schema, temporary / part_name(number))
@@ -136,12 +132,17 @@ def _write_range(
     path: Path,
 ) -> Ints:
     segments = segments_from(envelope.from_bytes(packed))
-    totals = np.zeros(2 + len(segments.active.layout.texts), np.int64)
+    totals = _no_counts(segments)
     with Team(1) as team, open_sink(path, schema) as sink:
         for batch, counts in _labelled(segments, pieces, request, output, schema, team):
             sink.write(batch)
             totals += counts
     return totals
+
+
+def _no_counts(segments: Segments) -> Ints:
+    """Zeros for what `_labelled` counts."""
+    return np.zeros(2 + len(segments.active.layout.texts), np.int64)
 
 
 def _labelled(

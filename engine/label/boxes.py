@@ -16,7 +16,7 @@ from tallytree.cluster.click.mining import Found, mine
 from tallytree.cluster.click.space import Space
 from tallytree.cluster.click.table import Table, Words
 from tallytree.cluster.scorer import Scorer
-from tallytree.errors import TallytreeError
+from tallytree.errors import no_rows
 from tallytree.jit import kernel
 from tallytree.label.labeller import Labeller
 from tallytree.label.refine import Passes, measure, with_tallies
@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 MOST_KINDS = 1 << 16
 """Of rows that differ in the boxes that hold them. Merging and expansion keep one of each."""
 
-_MOST_CODES = 1 << 23
+_MOST_CELLS = 1 << 23
 _ROWS_AT_ONCE = 1 << 14
 
 
@@ -59,7 +59,7 @@ class RowCounts:
             _count_pairs(space.offsets, codes, weight, pairs)
             self.weight += float(weight.sum())
         if not self.weight:
-            raise TallytreeError("The source has no rows of a weight above 0. Give one that has.")
+            raise no_rows("The source", " of a weight above 0")
         self.lifts = to_lifts(pairs, space, self.weight)
 
     def _pass(self, work: Callable[[Codes, Floats], Result]) -> Iterator[Result]:
@@ -89,7 +89,7 @@ class RowCounts:
         held = _Kinds(np.empty(0, np.uint64), np.empty(0), np.empty((columns, 0), np.uint16))
         for more in self._pass(kinds_in):
             held = _Kinds._make(np.hstack([held[i], more[i]]) for i in range(3)).folded()
-            if len(held.weight) > MOST_KINDS or held.codes.size > _MOST_CODES:
+            if len(held.weight) > MOST_KINDS or held.codes.size > _MOST_CELLS:
                 return None
         return Table.of_rows(offsets, held.codes, held.weight)
 

@@ -11,7 +11,7 @@ from tallytree.arrays import Floats, ratio
 from tallytree.cluster.family import posterior
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, no_rows
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, Scanner
 from tallytree.scan.reading import request_for
@@ -54,7 +54,7 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
             )
     rows, total, score, unlabelled = totals.tolist()
     if not total:
-        raise TallytreeError(f"{source.label} has no rows. Give a source that has some.")
+        raise no_rows(source.label)
     result: dict[str, Any] = {"rows": int(rows), "unlabelled_share": unlabelled / total}
     if segments.method == "mixture":
         result["log_likelihood"] = score / total

@@ -9,7 +9,7 @@ import numpy as np
 from tallytree.arrays import Codes, Floats, Ints
 from tallytree.cluster.family import TOLERANCE, Family, posterior
 from tallytree.cluster.scorer import Scorer
-from tallytree.errors import TallytreeError
+from tallytree.errors import no_rows
 from tallytree.jit import kernel
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, Scanner
@@ -52,9 +52,7 @@ class Passes:
             yield result
         self._held = held
         if not size:
-            raise TallytreeError(
-                f"{self._scanner.source.label} has no rows. Give a source that has some."
-            )
+            raise no_rows(self._scanner.source.label)
 
     def active(self, batch: Batch) -> Batch:
         """The batch in the layout of `segments.active`."""

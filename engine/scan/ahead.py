@@ -19,7 +19,9 @@ def ahead(
     running: deque[_Stream[Item]] = deque()
     try:
         while True:
-            running.extend(_Stream(s, team, depth) for s in islice(waiting, width - len(running)))
+            for items in islice(waiting, width - len(running)):
+                running.append(_Stream(items, team, depth))
+                running[-1].go_on()
             if not running:
                 return
             yield from running[0]
@@ -39,25 +41,25 @@ class _Stream(Generic[Item]):
         self._items, self._team, self._depth = items, team, depth
         self._tasks: deque[Task[list[Item]]] = deque()
         self._lock, self._drawing = threading.Lock(), False
-        self._go_on()
 
-    def _go_on(self, *, drawn: bool = False) -> None:
+    def go_on(self, *, drawn: bool = False) -> None:
         with self._lock:
             self._drawing &= not drawn
             if not self._drawing and len(self._tasks) < self._depth:
                 self._drawing = True
-                self._tasks.append(self._team.offer(self._draw))
+                self._tasks.append(task := Task(self._draw))
+                self._team.offer(task)
 
     def _draw(self) -> list[Item]:
         if item := list(islice(self._items, 1)):
-            self._go_on(drawn=True)
+            self.go_on(drawn=True)
         return item
 
     def __iter__(self) -> Iterator[Item]:
         while item := self._team.result(self._tasks[0]):
             self._tasks.popleft()
             if len(self._tasks) <= 1:
-                self._go_on()
+                self.go_on()
             yield item.pop()
 
     def stop(self) -> None:

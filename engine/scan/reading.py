@@ -36,7 +36,7 @@ def read(
     converter: Callable[[Piece], Callable[[pa.RecordBatch], Item]],
     team: Team,
 ) -> Generator[Item, None, None]:
-    """Each batch of each piece, through a converter made for that piece on its reading thread."""
+    """Each batch of each piece, through a converter made for that piece."""
 
     def stream(piece: Piece) -> Iterator[Item]:
         convert = converter(piece)

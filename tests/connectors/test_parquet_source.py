@@ -152,6 +152,15 @@ def test_text_that_is_not_utf8(tmp_path):
         read(path)
 
 
+def test_text_that_is_not_utf8_in_a_later_batch_of_the_same_size(tmp_path):
+    values = pa.array([b"ok"] * 70_000 + [b"\xff\xfe"] + [b"ok"] * 70_000).view(pa.string())
+    path = tmp_path / "a.parquet"
+    options = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+    pq.write_table(pa.table({"city": values}), path, **options)
+    with refused("'city' .* not UTF-8"):
+        read(path)
+
+
 def test_bad_sources_are_named(tmp_path):
     with refused("no rows"):
         open_source(tmp_path)
