@@ -1,6 +1,6 @@
 """CSV files as a source. Opening reads each once, to count its rows and settle its types."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -100,17 +100,10 @@ class CsvSource(FileSource):
             for name, own in zip(part.layout.names, part.survey.forms, strict=True):
                 forms[name] = forms.get(name, ANY) & own
         distinct = set(forms.values())
-        chosen = {name: choose(f, distinct, parts[0].layout.delimiter) for name, f in forms.items()}
-        for part in parts:
-            part.settle({name: form or TEXT for name, form in chosen.items()})
-        ambiguous = {
-            name: f"Column {name!r} of {label} has numbers like 1,234 or 1.234, which could be "
-            "thousands or decimals. Save them without separators of thousands and with a decimal "
-            "point, in a file separated by commas, or leave the column out."
-            for name, form in chosen.items()
-            if form is None
-        }
-        super().__init__(parts, label, ambiguous)
+        delimiter = parts[0].layout.delimiter
+        self._files = parts
+        self._readings = {name: choose(f, distinct, delimiter) for name, f in forms.items()}
+        self._settle(label)
         strays = {name: (value, p.key) for p in parts for name, value in p.survey.strays.items()}
         self.notes = [
             f"Column {name!r} is mostly numbers, but is read as text because {path!r} has "
@@ -121,6 +114,22 @@ class CsvSource(FileSource):
             for part in parts
             if part.survey.misfit
         ]
+
+    def _settle(self, label: str) -> None:
+        for part in self._files:
+            part.settle({name: form or TEXT for name, form in self._readings.items()})
+        ambiguous = {
+            name: f"Column {name!r} of {label} has numbers like 1,234 or 1.234, which could be "
+            "thousands or decimals. Save them without separators of thousands and with a decimal "
+            "point, in a file separated by commas, or leave the column out."
+            for name, form in self._readings.items()
+            if form is None
+        }
+        super().__init__(self._files, label, ambiguous)
+
+    def expect_text(self, names: Collection[str]) -> None:
+        self._readings |= dict.fromkeys(self._readings.keys() & names, TEXT)
+        self._settle(self.label)
 
     def close(self) -> None:
         self._database.close()

@@ -37,7 +37,9 @@ _FAULTS = {
         "table, or pass the right --delimiter"
     ),
     r"unterminated quote": 'a quote is not closed. Close it, and write a quote in a value as ""',
-    r"not (\S+) encoded": "it is not {0} text. Pass its --encoding: utf-8, utf-16 or latin-1",
+    r"not (\S+) encoded": (
+        "it is not {0} text. Pass its --encoding (utf-8, utf-16 or latin-1), or save it as UTF-8"
+    ),
     r"does not support the encoding": (
         "the encoding is not one of utf-8, utf-16 and latin-1. Pass one of those, or save the file "
         "as UTF-8"

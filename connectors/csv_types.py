@@ -26,6 +26,7 @@ class Form(IntFlag):
     MONTH_FIRST = auto()  # 01/31/2024
     TIMESTAMP = auto()
     ZONED = auto()
+    BOOLEAN = auto()
 
 
 TEXT = Form(0)
@@ -77,6 +78,7 @@ def forms_sql(column: str) -> str:
         WHEN {matches(_FRACTION, column)} THEN {Form.POINT | Form.PLAIN:d}
         WHEN {timed(_DAY, "DATE")} THEN {Form.DATE | Form.TIMESTAMP:d}
         WHEN {value} IN ({", ".join(map(literal, MARKERS))}) THEN {~Form.BLANK:d}
+        WHEN lower({value}) IN ('true', 'false') THEN {Form.BOOLEAN:d}
         WHEN {point} THEN {Form.POINT:d} + IF({comma}, {Form.COMMA:d}, 0)
             + IF(contains({column}, ','), 0, {Form.PLAIN:d})
         WHEN {comma} THEN {Form.COMMA:d}
@@ -133,6 +135,7 @@ _READINGS = {
     Form.MONTH_FIRST: (pa.date32(), "DATE"),
     Form.TIMESTAMP: (pa.timestamp("us"), "TIMESTAMP"),
     Form.ZONED: (pa.timestamp("us", "UTC"), "TIMESTAMPTZ"),
+    Form.BOOLEAN: (pa.bool_(), "BOOLEAN"),
 }
 
 

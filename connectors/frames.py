@@ -42,6 +42,8 @@ def _open(
 def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:
     if hasattr(series, "sparse"):
         series = series.sparse.to_dense()
+    if hasattr(series, "cat") and series.cat.categories.inferred_type == "interval":
+        series = series.cat.rename_categories(str)
     try:
         return pa.array(series, from_pandas=True)
     except _REFUSALS:

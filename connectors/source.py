@@ -6,7 +6,7 @@ row group), and so the unit of parallel reading. Parts and pieces come in row or
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -92,6 +92,9 @@ class Source(ABC):
 
         A stream gives its first rows, and gives them again when it is read.
         """
+
+    def expect_text(self, names: Collection[str]) -> None:  # noqa: B027
+        """These columns are known to be text. A format that has to guess types stops guessing."""
 
     def close(self) -> None:  # noqa: B027 - most sources hold nothing open
         """Release what the source opened, and nothing that the user passed in."""

@@ -29,7 +29,7 @@ from tallytree.tally import Tally
 
 log = logging.getLogger("tallytree")
 
-READING = ("table", "query", "encoding", "delimiter", "header")
+PLANNING = ("columns", "exclude", "categorical", "numeric", "profile", "weight", "column_weights")
 
 
 def inspect(source: Any, **options: Any) -> Plan:
@@ -37,9 +37,9 @@ def inspect(source: Any, **options: Any) -> Plan:
 
     Takes the options of `summarize` that say how to read the source and which columns to use.
     """
-    reading = {name: options.pop(name) for name in READING if name in options}
-    with open_source(source, **reading) as opened:
-        return make_plan(opened, mark_constants=True, **options)
+    choices = {name: options.pop(name) for name in PLANNING if name in options}
+    with open_source(source, **options) as opened:
+        return make_plan(opened, mark_constants=True, **choices)
 
 
 def summarize(

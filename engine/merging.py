@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
+from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan, as_values
 from tallytree.errors import TallytreeError, listing
 from tallytree.ledger import combined
 from tallytree.state import State
 from tallytree.tally import Tally, empty_tree
 from tallytree.tree.entries import copy_entries
+
+_FAMILIES = dict.fromkeys(("integer", "unsigned", "float"), "numbers")
 
 
 def merged(states: Iterable[State]) -> State:
@@ -22,7 +24,7 @@ def merged(states: Iterable[State]) -> State:
             continue
         _check_same_columns(result.plan, state.plan)
         result.ledger = combined([result.ledger, state.ledger])
-        result.tally.absorb(_in_order_of(result.plan, state))
+        result.tally.absorb(_in_types_of(result.plan, _in_order_of(result.plan, state)))
     if result is None:
         raise TallytreeError("There is nothing to merge. Give at least one summary.")
     return result
@@ -31,7 +33,7 @@ def merged(states: Iterable[State]) -> State:
 def _check_same_columns(plan: Plan, other: Plan) -> None:
     mine, theirs = (
         {
-            c.name: c.role if c.role == NUMERIC else f"{c.role} {c.kind}"
+            c.name: c.role if c.role == NUMERIC else f"{c.role} {_FAMILIES.get(c.kind, c.kind)}"
             for c in p.columns
             if c.role != LEFT_OUT
         }
@@ -49,6 +51,13 @@ def _check_same_columns(plan: Plan, other: Plan) -> None:
             f"The summaries weight their rows differently ({plan.weight!r} and {other.weight!r}). "
             "Summarize each with the same weight column."
         )
+
+
+def _in_types_of(plan: Plan, tally: Tally) -> Tally:
+    pairs = zip(tally.dictionaries, plan.having(CATEGORICAL), strict=True)
+    return replace(
+        tally, dictionaries=[replace(d, values=as_values(d.values, c)) for d, c in pairs]
+    )
 
 
 def _in_order_of(plan: Plan, state: State) -> Tally:

@@ -241,8 +241,9 @@ class Model:
             return Model(refined(segments, family, Passes(segments, scanner), most))
 
     def measure(self, source: Any, **options: Any) -> "Model":
-        """The same rule, with sizes and profiles counted exactly in one pass over the rows."""
-        return self.refine(source, passes=0, **options)
+        """The same labels, with sizes and profiles counted exactly in one pass over the rows."""
+        measured = self.refine(source, passes=0, **options)._segments
+        return Model(replace(measured, numbers=self._segments.numbers))
 
     def evaluate(self, source: Any, label: str | None = None, **options: Any) -> dict[str, Any]:
         """Cost or log-likelihood a row, silhouette, and agreement with a `label` column."""
@@ -282,6 +283,8 @@ class Model:
 
     def rename(self, names: Mapping[int, str]) -> Self:
         """Name segments by number, in place."""
+        if not isinstance(names, Mapping):
+            raise TallytreeError("rename maps numbers to names, as in {0: 'Regulars'}.")
         segments = self._segments
         numbers = segments.numbers.tolist()
         for number, name in names.items():

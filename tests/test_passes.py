@@ -75,3 +75,11 @@ def test_evaluation_equals_scikit_learn_and_the_definitions(seed):
         "silhouette": metrics.silhouette_score(apart, labels, metric="precomputed"),
     }
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
+
+
+def test_measuring_other_rows_changes_no_label():
+    december, january = (coded(np.repeat([[0, 0], [1, 1]], n, axis=0)) for n in ([9, 3], [2, 8]))
+    model = tt.summarize(december).cluster(2)
+    measured = model.measure(january)
+    assert measured.sizes == {0: 2, 1: 8}
+    assert (measured.predict(january) == model.predict(january)).all()

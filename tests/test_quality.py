@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from made_up import close_and_rare, fitted
+from made_up import close_and_rare, coded, fitted
 from sklearn.metrics import adjusted_rand_score
 
 import tallytree as tt
 from tallytree import planted
+from tallytree.cli import shop
 
 
 @pytest.mark.parametrize("in_order", [False, True])
@@ -84,3 +85,17 @@ def test_adult_gets_a_usable_k_and_no_segment_of_capital_alone(shared):
     )
     for segment in range(model.k):
         assert (without[labels == segment] == segment).mean() > 0.8
+
+
+@pytest.mark.parametrize("columns", [3, 4, 6])
+def test_segments_that_overlap_in_few_columns_are_not_split(columns):
+    rng = np.random.default_rng(columns)
+    noise = rng.integers(3, size=(100_000, columns))
+    codes = np.where(rng.random(noise.shape) < 0.2, noise, rng.integers(3, size=(100_000, 1)))
+    assert tt.summarize(coded(codes)).cluster().k == 3
+
+
+@pytest.mark.parametrize(("rows", "seed"), [(200_000, 0), (200_000, 1), (400_000, 3)])
+def test_a_heap_of_outliers_is_no_segment_and_takes_no_rare_ones_place(rows, seed):
+    truth, labels = fitted(shop.CUSTOMERS, rows, None, seed=seed, profile="churned")
+    assert labels.max() == 6 and ((labels == 6) == (truth == 6)).all()

@@ -1,6 +1,10 @@
 """Files that other programs wrote, summarized with no help."""
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 import tallytree as tt
 
@@ -36,3 +40,38 @@ def test_the_ids_of_diabetes130_are_left_out(shared):
     ids = [column.name for column in summary.plan.columns if "an ID" in column.reason]
     assert ids == ["encounter_id", "patient_nbr"]
     assert not {*ids} & {*summary.columns} and summary.n_rows == 101_766
+
+
+def test_a_later_csv_is_read_in_the_types_of_the_summary(tmp_path):
+    (first := tmp_path / "a.csv").write_text("version\n" + "1.10\n2.0\nN/A\nbeta\n" * 30)
+    (later := tmp_path / "b.csv").write_text("version\n" + "1.10\n2.0\nN/A\n" * 30)
+    summary = tt.summarize(first)
+    model = summary.cluster(4)
+    assert (model.predict(later)[:3] == model.predict(first)[:3]).all()
+    model.assign(later, tmp_path / "labels.parquet", keep=["version"])
+    assert pq.read_table(tmp_path / "labels.parquet")["version"][0].as_py() == "1.10"
+    counts = summary.update(later).value_counts("version")
+    assert counts == {"1.10": 60, "2.0": 60, "N/A": 60, "beta": 30}
+
+
+def test_a_frame_and_its_csv_are_the_same_table(tmp_path):
+    rows = np.arange(0, 3000, 10)
+    columns = {"paid": rows % 20 == 0, "stars": np.where(rows == 70, np.nan, rows % 7)}
+    frame = pd.DataFrame(columns | {"band": pd.cut(rows % 90, 3)}, index=rows)
+    frame.to_csv(tmp_path / "a.csv")
+    leaves = tt.summarize(frame).leaves()
+    assert tt.summarize(tmp_path / "a.csv").leaves() == leaves and set(frame) < {
+        *leaves.column_names
+    }
+
+
+def test_months_merge_though_a_gap_has_made_floats_of_codes():
+    months = (pa.table({"stars": values * 100}) for values in ([1, 2], [1.0, 2.0, np.nan]))
+    assert tt.merge(map(tt.summarize, months)).value_counts("stars") == {1: 200, 2: 200, None: 100}
+
+
+def test_amounts_do_not_become_categories_of_a_column_that_was_empty():
+    summary = tt.summarize(pa.table({"a": ["x", "y"], "z": [None, None]}))
+    with pytest.raises(tt.TallytreeError, match="'z' was empty"):
+        summary.update(pa.table({"a": ["x"], "z": [1.5]}))
+    assert summary.update(pa.table({"a": ["x"], "z": ["text"]})).n_rows == 3

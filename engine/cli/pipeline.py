@@ -131,7 +131,7 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
         tell_of_lookalikes(summary)
         model = models.fit(summary, **threads, **fitting)
         with phase("Measuring") as progress:
-            model = model.measure(opened, progress=progress, **threads)
+            model = model.refine(opened, passes=0, progress=progress, **threads)
         if "keep" not in labelling:
             labelling["keep"] = _id_columns(opened, summary)
         del summary

@@ -22,6 +22,8 @@ from tallytree.cluster.seeding import fine_groups
 MAX_K = 30
 
 _RUNS = 2
+_NARROW = 80
+"""Values in all columns together."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,34 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Choice:
         reason = f"the evidence goes on rising, but slowly after {k} segments"
     elif spurious:
         reason += f", of which only {k} stand apart"
+    groups = [runs[run].groups.get(size) for size, run in enumerate(better[:k], 1)]
+    if (fewer := _fewest_that_fit(problem, groups)) < k:
+        k, reason = fewer, f"more than {fewer} overlapping segments explain the rows no better"
     return Choice(k, reason, evidence[:max_k], smallest[:max_k])
+
+
+def _fewest_that_fit(problem: Problem, groups: list[Ints | None]) -> int:
+    """The least k whose mixture is as likely as the last one's, given a start for each.
+
+    The evidence charges for doubt about the labels. Where the columns are too few to settle a
+    row's segment, it therefore prefers a segment for each common kind of row.
+    """
+    if problem.leaves.layout.numbers or problem.n_slots > _NARROW or groups[-1] is None:
+        return len(groups)
+    family = Mixture(problem)
+    likelihoods = {
+        k: family.converge(problem.sums(group, k), 300, 1e-7).objective
+        for k, group in enumerate(groups, 1)
+        if group is not None
+    }
+    last = likelihoods[len(groups)]
+    # A segment's parameters gain half a nat each by chance.
+    slack = (len(groups) - np.array([*likelihoods])) * problem.n_slots / 2 + 1e-4 * family.stake(
+        last
+    )
+    return next(
+        k for k, more in zip(likelihoods, slack, strict=True) if likelihoods[k] + more >= last
+    )
 
 
 def _knee(curve: Floats) -> int:

@@ -34,10 +34,10 @@ class Doubts(NamedTuple):
     """Whether all the rest stand clearly apart."""
 
 
-def artefacts(family: Family, group: Ints) -> Mask:
-    """Which segments are leftovers, or blends of the others."""
+def artefacts(family: Family, group: Ints, k: int) -> Mask:
+    """Which of k segments are empty, leftovers, or blends of the others."""
     problem = family.problem
-    sums = problem.sums(group, int(group.max()) + 1)
+    sums = problem.sums(group, k)
     sizes, whole = sums[:, 0], sums.sum(axis=0, keepdims=True)
     gain = sums.T * (family.estimate(sums).coefficients() - family.estimate(whole).coefficients())
     # Independent columns would give a small segment's rows about as often as they occur.
@@ -52,7 +52,7 @@ def artefacts(family: Family, group: Ints) -> Mask:
 
 
 def doubts(family: Family, rule: Criterion, group: Ints) -> Doubts:
-    real = ~artefacts(family, group)
+    real = ~artefacts(family, group, int(group.max()) + 1)
     sums = family.problem.sums(group, len(real))
     path, sizes = agglomerate(rule, sums[real]), sums[real, 0]
     gains = np.empty(len(path.losses))

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import xlogy
 
-from tallytree.arrays import Floats, ratio
+from tallytree.arrays import Floats, Mask, ratio
 from tallytree.cluster.agglomerate import criterion, variance_floor
 from tallytree.cluster.doubts import artefacts
 from tallytree.cluster.family import Family, Solution
@@ -67,19 +68,35 @@ def _search(family: Mixture, k: int, options: Options) -> Solution:
     return search(family, k, options, rules)
 
 
+def _reseated(family: Mixture, solution: Solution, doubted: Mask) -> Floats:
+    """Statistics in which each doubted segment is one leaf that earns its name twice over."""
+    weight, scores = family.problem.weight, np.where(doubted, -np.inf, solution.scores)
+    earned = family.alone - scores.max(axis=1) + xlogy(weight, weight / weight.sum())
+    group = scores.argmax(axis=1)
+    group[np.argsort(-earned, kind="stable")[: doubted.sum()]] = np.flatnonzero(doubted)
+    return family.problem.sums(group, len(doubted))
+
+
 def _without_artefacts(
     family: Mixture, strict: Mixture, best: Solution, options: Options
 ) -> Solution:
-    """An artefact of the leaves can outscore a rare segment. So search again without its leaves."""
+    """An artefact of the leaves can outscore a rare segment.
+
+    So offer its place to the leaf that most deserves one, and else search again without its leaves.
+    """
     problem, k = family.problem, len(best.scorer)
-    doubted, latest = artefacts(strict, best.group), best
+    doubted, latest = artefacts(strict, best.group, k), best
     fewest, kept = doubted.sum(), np.ones(len(best.group), bool)
+    if fewest:
+        trial = family.converge(_reseated(family, best, doubted))
+        if (left := artefacts(strict, trial.group, k).sum()) < fewest:
+            best, fewest = trial, left
     for _ in range(_RETRIES):
         kept &= ~doubted[latest.group]
         if not fewest or kept.sum() < 2 * k:
             break
         latest = family.converge(_search(Mixture(problem.of_leaves(kept)), k, options).scorer)
-        doubted = artefacts(strict, latest.group)
+        doubted = artefacts(strict, latest.group, k)
         if doubted.sum() < fewest:
             best, fewest = latest, doubted.sum()
     return best

@@ -35,6 +35,8 @@ NARROW = 12
 _ID_WORDS = {"id", "key", "uuid", "guid", "nbr", "no", "number", "pk"}
 _CODE_WORDS = {"code", "cd", "zip", "zipcode", "postcode", "postalcode", "plz", "fips", "sku"}
 _CODE_WORDS |= {"type", "category", "status", "postal", "zip5"}
+_UNNAMED = ("column0", "Unnamed: 0")
+_ROW_LABELS = "it is an ID: the row labels of a data frame"
 _FRACTION = r"^ *[-+]?\d+[.,]\d+ *$"
 
 ASKED = _EXCLUDED, _WEIGHTS, _NOT_CHOSEN = "excluded", "the row weights", "not among those chosen"
@@ -145,6 +147,8 @@ def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> tupl
         return LEFT_OUT, "it is nested"
     if kind in ("date", "timestamp") or pa.types.is_time(field.type):
         return LEFT_OUT, "it is a date or time, which would cut the rows into periods"
+    if re.fullmatch(r"__index_level_\d+__", field.name):
+        return LEFT_OUT, _ROW_LABELS
     if kind == "boolean":
         return CATEGORICAL, "true or false"
     words = re.findall(r"[a-z0-9]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", field.name).lower())
@@ -155,11 +159,12 @@ def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> tupl
     numbers = np.concatenate([[], *(as_numbers(chunk, column) for chunk in values.chunks)])
     numbers = numbers[np.isfinite(numbers)]
     # pandas turns whole numbers into floats as soon as one is missing.
-    named_like_a_code = last in _ID_WORDS | _CODE_WORDS and (numbers % 1 == 0).all()
-    if (kind == "float" and not named_like_a_code) or not len(numbers):
+    if not len(numbers) or (numbers % 1).any():
         return NUMERIC, "a quantity"
     if pa.types.is_dictionary(field.type):
         return CATEGORICAL, "declared as categories"
+    if field.name in _UNNAMED and len(numbers) >= FEWEST_ROWS and (np.diff(numbers) > 0).all():
+        return LEFT_OUT, _ROW_LABELS
     return _suggest_for_integers(numbers, last, rows or len(values))
 
 

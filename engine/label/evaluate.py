@@ -22,6 +22,8 @@ MOST_CLASSES = 10_000
 
 def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[str, Any]:
     """Rows count by their weights where the source has the summary's weight column."""
+    if not isinstance(label, str | None):
+        raise TallytreeError("label is the name of a column. Add the classes to the source as one.")
     source, labeller, active = scanner.source, Labeller.of(segments), segments.active
     weight = segments.leaves.layout.plan.weight
     plan = replace(active.layout.plan, weight=weight if weight in source.schema.names else None)

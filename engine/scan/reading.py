@@ -25,6 +25,8 @@ def request_for(plan: Plan, source: Source | None, extra: Iterable[str] = ()) ->
     names = tuple(dict.fromkeys([*plan.read, *extra]))
     if source is not None and (absent := {*names} - {*source.schema.names}):
         raise no_such("column", min(absent, key=names.index), source.label, source.schema.names)
+    if source is not None:
+        source.expect_text([c.name for c in plan.having(CATEGORICAL) if c.kind == "text"])
     as_codes = frozenset(column.name for column in plan.having(CATEGORICAL))
     rows = 1 << (_BATCH_CELLS // max(1, len(names))).bit_length() - 1
     return Request(names, as_codes, min(65_536, rows))

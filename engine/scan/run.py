@@ -11,6 +11,7 @@ import numpy as np
 
 from tallytree.connectors import Piece, Source
 from tallytree.encoding.blocks import Chunk
+from tallytree.encoding.columns import CATEGORICAL, kind_of
 from tallytree.errors import TallytreeError
 from tallytree.ledger import Record, new_parts
 from tallytree.parallel import Team
@@ -22,11 +23,26 @@ from tallytree.state import State, Unfinished
 log = logging.getLogger("tallytree")
 
 
+def _check_empty_columns(state: State, source: Source) -> None:
+    """A column without values passes for text, and amounts must not become its categories."""
+    kinds = {field.name: kind_of(field.type) for field in source.schema}
+    for j, column in enumerate(state.plan.having(CATEGORICAL) if state.n_rows else ()):
+        if column.kind == "text" != kinds.get(column.name, "text") and not column.chosen:
+            values = state.view().dictionaries[j].values
+            if values.null_count == len(values):
+                raise TallytreeError(
+                    f"Column {column.name!r} was empty in the summary's rows, so it has no role "
+                    f"for the {kinds[column.name]} values in {source.label}. Summarize the old "
+                    "and the new rows together."
+                )
+
+
 class Run:
     """Works on a copy, so that the state it started from is whole whatever happens."""
 
     def __init__(self, state: State, source: Source, resumed: Unfinished | None = None) -> None:
         self._state, self._source = state, source
+        _check_empty_columns(state, source)
         self._request = request_for(state.plan, source)
         fresh = new_parts(state.ledger, source, self._request.columns)
         self._parts, self._records = [part for part, _ in fresh], [record for _, record in fresh]
