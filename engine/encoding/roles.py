@@ -37,6 +37,10 @@ _CODE_WORDS = {"code", "cd", "zip", "zipcode", "postcode", "postalcode", "plz", 
 _CODE_WORDS |= {"type", "category", "status", "postal", "zip5"}
 _UNNAMED = ("column0", "Unnamed: 0")
 _ROW_LABELS = "it is an ID: the row labels of a data frame"
+_PERIODS = "it is a date or time, which would cut the rows into periods"
+_DATE_SPANS = ((10_000, 80_000), (1900_01_01, 2200_01_01))
+"""Dates as numbers: a spreadsheet's count of days, and 20240131."""
+
 _FRACTION = r"^ *[-+]?\d+[.,]\d+ *$"
 
 ASKED = _EXCLUDED, _WEIGHTS, _NOT_CHOSEN = "excluded", "the row weights", "not among those chosen"
@@ -146,7 +150,7 @@ def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> tupl
     if kind == "nested":
         return LEFT_OUT, "it is nested"
     if kind in ("date", "timestamp") or pa.types.is_time(field.type):
-        return LEFT_OUT, "it is a date or time, which would cut the rows into periods"
+        return LEFT_OUT, _PERIODS
     if re.fullmatch(r"__index_level_\d+__", field.name):
         return LEFT_OUT, _ROW_LABELS
     if kind == "boolean":
@@ -163,6 +167,9 @@ def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> tupl
         return NUMERIC, "a quantity"
     if pa.types.is_dictionary(field.type):
         return CATEGORICAL, "declared as categories"
+    dated = words == ["day"] or last in ("date", "dt", "datum") or words[-2:] == ["date", "key"]
+    if dated and any(low <= numbers.min() and numbers.max() < high for low, high in _DATE_SPANS):
+        return LEFT_OUT, _PERIODS
     if field.name in _UNNAMED and len(numbers) >= FEWEST_ROWS and (np.diff(numbers) > 0).all():
         return LEFT_OUT, _ROW_LABELS
     return _suggest_for_integers(numbers, last, rows or len(values))
