@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 import tallytree as tt
 from benchmarks import page
 from benchmarks.bench import ROOT
+from benchmarks.boxes import Conditions, planted_boxes
 from benchmarks.paper_claims import Runs, verdicts
 from benchmarks.paper_runs import ARMS, DEFAULT, ENTIRE, PAPER, Experiment, timed
 from benchmarks.tables import Public
-from tallytree.cluster.click.planted import Conditions, planted_boxes
 from tallytree.settings import MAX_LEAVES
 
 TABLES = {"Mushroom": "mushroom", "Kr-vs-Kp": "kr_vs_kp", "Connect-4": "connect4"}

@@ -1,6 +1,4 @@
-from importlib import import_module
 from math import isnan
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks import bench, scores
+
 
 @pytest.fixture
-def score(monkeypatch, tmp_path):
+def score(tmp_path):
     """Scores some labels on a table of the given columns."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[1])
-    scores, bench = (import_module(f"benchmarks.{name}") for name in ("scores", "bench"))
 
     def scored(name, labels, **columns):
         pq.write_table(pa.table(columns), path := tmp_path / "table.parquet", row_group_size=3)

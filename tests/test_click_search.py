@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tallytree as tt
-from tallytree.cluster.click.planted import planted_boxes
+from benchmarks.boxes import planted_boxes
 from tallytree.label import boxes as passes
 
 PLAIN = {"method": "click", "minsup": None, "expand": False}

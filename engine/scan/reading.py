@@ -6,7 +6,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tallytree.connectors import Piece, Request, Source
-from tallytree.encoding.columns import CATEGORICAL, Plan
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
 from tallytree.errors import no_such
 from tallytree.parallel import Team
 from tallytree.scan.ahead import ahead
@@ -28,7 +28,9 @@ def request_for(plan: Plan, source: Source | None, extra: Iterable[str] = ()) ->
     if source is not None:
         source.expect_text([c.name for c in plan.having(CATEGORICAL) if c.kind == "text"])
     as_codes = frozenset(column.name for column in plan.having(CATEGORICAL))
-    rows = 1 << (_BATCH_CELLS // max(1, len(names))).bit_length() - 1
+    # A number is held raw, packed and scaled, and so takes the room of four codes.
+    cells = max(1, len(names) + 3 * len(plan.having(NUMERIC)))
+    rows = 1 << (_BATCH_CELLS // cells).bit_length() - 1
     return Request(names, as_codes, min(65_536, rows))
 
 

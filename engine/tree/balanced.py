@@ -62,7 +62,7 @@ class Balanced(Rule):
         if self.rebuilds and len(strays := self._strays(routes)):
             done = self._adapt(rows, strays, done, team)
             routes = self._route(rows.points, count, min(STRAY * self.usual, self.threshold), team)
-        self.usual = float(routes.distance.mean(dtype=np.float64))
+        self.usual = float(routes.distance.astype(np.float64).mean())
         self._take(rows, routes.leaf, done, team)
 
     def _route(self, points: Points, count: int, trusted: float, team: Team) -> Routes:
@@ -73,7 +73,7 @@ class Balanced(Rule):
     def _strays(self, routes: Routes) -> Ints:
         """The rows of the stretches that fit the tree much worse than the last block did."""
         whole = len(routes.distance) // STRETCH * STRETCH
-        means = routes.distance[:whole].reshape(-1, STRETCH).mean(axis=1, dtype=np.float64)
+        means = routes.distance[:whole].astype(np.float64).reshape(-1, STRETCH).mean(axis=1)
         far = means > max(STRAY * self.usual, self.usual + self.threshold / 30)
         return (np.flatnonzero(far)[:, None] * STRETCH + np.arange(STRETCH)).ravel()
 
