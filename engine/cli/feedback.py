@@ -37,7 +37,7 @@ class _Compiling(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         if not self.told:
             self.told = True
-            log.info("Compiling for this machine. It is done once, and takes about half a minute.")
+            log.info("Compiling for this machine. It is done once, and takes up to half a minute.")
 
     def on_end(self, _: object) -> None:
         pass

@@ -18,6 +18,7 @@ Progress = Callable[[int, int | None], None]
 
 _BATCH_CELLS = 2_000_000
 _MOST_READERS = 4
+_OPEN_COLUMNS = 256
 
 
 def request_for(plan: Plan, source: Source | None, extra: Iterable[str] = ()) -> Request:
@@ -48,7 +49,9 @@ def read(
             if batch.num_rows:
                 yield convert(batch)
 
-    return ahead(map(stream, pieces), team, width=min(team.threads, _MOST_READERS), depth=2)
+    # An open piece holds pages of every column, so wide tables have fewer open at once.
+    width = min(team.threads, _MOST_READERS, max(1, _OPEN_COLUMNS // max(1, len(request.columns))))
+    return ahead(map(stream, pieces), team, width=width, depth=2)
 
 
 def all_pieces(source: Source) -> Iterator[Piece]:
