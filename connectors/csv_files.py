@@ -128,8 +128,9 @@ class CsvSource(FileSource):
         super().__init__(self._files, label, ambiguous)
 
     def expect_text(self, names: Collection[str]) -> None:
-        self._readings |= dict.fromkeys(self._readings.keys() & names, TEXT)
-        self._settle(self.label)
+        if guessed := [name for name in names if self._readings.get(name, TEXT) != TEXT]:
+            self._readings |= dict.fromkeys(guessed, TEXT)
+            self._settle(self.label)
 
     def close(self) -> None:
         self._database.close()

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tallytree.arrays import Floats, Ints, blank, sums_by
 from tallytree.cmtree.mismatch import runs_of
 from tallytree.encoding.blocks import Block, distinct, pack
-from tallytree.encoding.codes import OTHER_CODE, Coding, offsets_of, translate
+from tallytree.encoding.codes import OTHER_CODE, Coding, offsets_of, positions, translate
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TYPES, Plan
 from tallytree.encoding.dictionary import Dictionary
 from tallytree.encoding.scale import Scale, identity, rescale, scale_columns
@@ -130,7 +130,7 @@ class Tally:
             mine.pooled = mine.pooled + pooled
         self._recode(coming)
         moves = [
-            np.append(OTHER_CODE, mine.lookup(theirs.coded))
+            np.append(OTHER_CODE, positions(theirs.coded, mine.coded) + 1)
             for mine, theirs in zip(self.dictionaries, other.dictionaries, strict=True)
         ]
         self.sketch = self.sketch.join(other.sketch, self.budget.sketch_rows)

@@ -81,19 +81,17 @@ def _fewest_that_fit(problem: Problem, groups: list[Ints | None]) -> int:
     if problem.leaves.layout.numbers or problem.n_slots > _NARROW or groups[-1] is None:
         return len(groups)
     family = Mixture(problem)
-    likelihoods = {
-        k: family.converge(problem.sums(group, k), 300, 1e-7).objective
-        for k, group in enumerate(groups, 1)
-        if group is not None
-    }
-    last = likelihoods[len(groups)]
-    # A segment's parameters gain half a nat each by chance.
-    slack = (len(groups) - np.array([*likelihoods])) * problem.n_slots / 2 + 1e-4 * family.stake(
-        last
-    )
-    return next(
-        k for k, more in zip(likelihoods, slack, strict=True) if likelihoods[k] + more >= last
-    )
+
+    def likelihood(group: Ints, k: int) -> float:
+        return family.converge(problem.sums(group, k), 300, 1e-7).objective
+
+    last = likelihood(groups[-1], len(groups))
+    for k, group in enumerate(groups[:-1], 1):
+        # A segment's parameters gain half a nat each by chance.
+        slack = (len(groups) - k) * problem.n_slots / 2 + 1e-4 * family.stake(last)
+        if group is not None and likelihood(group, k) + slack >= last:
+            return k
+    return len(groups)
 
 
 def _knee(curve: Floats) -> int:

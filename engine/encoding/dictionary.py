@@ -50,9 +50,6 @@ class Dictionary:
         lengths = pc.binary_length(self.values).fill_null(0).to_numpy()
         return np.asarray(lengths + _OVERHEAD, np.int64)
 
-    def lookup(self, values: pa.Array) -> Codes:
-        return np.append(self.code, np.uint16(OTHER_CODE))[positions(values, self.values)]
-
     def totals(self, tallied: Floats) -> Floats:
         """Each value's weight, given the leaves' total for each code."""
         return self.pooled + np.where(self.code == OTHER_CODE, 0, tallied[self.code])

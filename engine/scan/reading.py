@@ -21,13 +21,15 @@ _MOST_READERS = 4
 _OPEN_COLUMNS = 256
 
 
-def request_for(plan: Plan, source: Source | None, extra: Iterable[str] = ()) -> Request:
-    """What a scan under this plan reads. Every name must be in the source."""
+def request_for(plan: Plan, source: Source, extra: Iterable[str] = ()) -> Request:
+    """What a scan under this plan reads. Every name must be in the source.
+
+    It also tells the source which columns are text, so ask before relying on its schema.
+    """
     names = tuple(dict.fromkeys([*plan.read, *extra]))
-    if source is not None and (absent := {*names} - {*source.schema.names}):
+    if absent := {*names} - {*source.schema.names}:
         raise no_such("column", min(absent, key=names.index), source.label, source.schema.names)
-    if source is not None:
-        source.expect_text([c.name for c in plan.having(CATEGORICAL) if c.kind == "text"])
+    source.expect_text([c.name for c in plan.having(CATEGORICAL) if c.kind == "text"])
     as_codes = frozenset(column.name for column in plan.having(CATEGORICAL))
     # A number is held raw, packed and scaled, and so takes the room of four codes.
     cells = max(1, len(names) + 3 * len(plan.having(NUMERIC)))

@@ -27,7 +27,7 @@ def _check_empty_columns(state: State, source: Source) -> None:
     """A column without values passes for text, and amounts must not become its categories."""
     kinds = {field.name: kind_of(field.type) for field in source.schema}
     for j, column in enumerate(state.plan.having(CATEGORICAL) if state.n_rows else ()):
-        if column.kind == "text" != kinds.get(column.name, "text") and not column.chosen:
+        if column.kind == "text" and kinds.get(column.name, "text") != "text" and not column.chosen:
             values = state.view().dictionaries[j].values
             if values.null_count == len(values):
                 raise TallytreeError(
