@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Ints
-from tallytree.planted import Draw, Population, Random
+from tallytree.cli.demo.population import Draw, Population, Random
+from tallytree.runtime.arrays import Ints
 
 Conditions = dict[str, tuple[str, ...]]
 

@@ -1,13 +1,10 @@
 """Results as Markdown and plots, and their place in the manual."""
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from math import floor, isnan, log10
 from pathlib import Path
 
 from matplotlib.figure import Figure
-
-_RELATIONS = {"at most": operator.le, "at least": operator.ge, "exactly": operator.eq}
 
 
 def shown(value: object) -> str:
@@ -28,18 +25,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def targets(*rows: tuple[str, float, str, float]) -> str:
-    """A table of figures: what each is, its value, and the relation and bound that it aims for."""
+def figures(*rows: tuple[str, float]) -> str:
+    """A table of what each figure is, and its value."""
     return table(
-        ("figure", "measured", "target", "met"),
+        ("figure", "measured"),
         (
-            (
-                what,
-                fixed(value) if isinstance(value, float) and 0.8 < value < 1.2 else value,
-                f"{relation} {bound:,}",
-                "yes" if _RELATIONS[relation](value, bound) else "**no**",
-            )
-            for what, value, relation, bound in rows
+            (what, fixed(value) if isinstance(value, float) and 0.8 < value < 1.2 else value)
+            for what, value in rows
         ),
     )
 

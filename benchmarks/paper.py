@@ -18,7 +18,7 @@ from benchmarks.boxes import Conditions, planted_boxes
 from benchmarks.paper_claims import Runs, verdicts
 from benchmarks.paper_runs import ARMS, DEFAULT, ENTIRE, PAPER, Experiment, timed
 from benchmarks.tables import Public
-from tallytree.settings import MAX_LEAVES
+from tallytree.builder.settings import MAX_LEAVES
 
 TABLES = {"Mushroom": "mushroom", "Kr-vs-Kp": "kr_vs_kp", "Connect-4": "connect4"}
 KS = range(2, 26)
@@ -123,7 +123,7 @@ def recover_planted_boxes() -> dict[str, str]:
     for seed in range(PLANTED_SEEDS):
         population, planted = planted_boxes(seed)
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
-            population.write(path := Path(folder, "boxes.parquet"), PLANTED_ROWS, seed)
+            planted.write(population, path := Path(folder, "boxes.parquet"), PLANTED_ROWS, seed)
             rows += [(seed, *_recovery(path, planted, n)) for n in (MAX_LEAVES, 4 * MAX_LEAVES)]
     found = "seed", "`max_leaves`", "alpha", "boxes found", "after `refine`"
     return {"planted": page.table((*found, "summarize, s", "CLICK, s", "`refine`, s"), rows)}

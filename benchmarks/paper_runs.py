@@ -16,13 +16,13 @@ from benchmarks import scores
 from benchmarks.bench import Result
 from benchmarks.contenders.readers import columns_of
 from benchmarks.paper_kmodes import OneHot
-from tallytree.cluster.click.method import MINSUP
-from tallytree.cluster.click.mining import Search, mine
-from tallytree.cluster.click.space import Space
+from tallytree.cluster.methods.click.fitting import MINSUP
+from tallytree.cluster.methods.click.mining import Search, mine
+from tallytree.cluster.methods.click.space import Space
 from tallytree.label.boxes import RowCounts
 from tallytree.label.labeller import Labeller
 from tallytree.label.refine import Passes
-from tallytree.model import scanning
+from tallytree.label.rows import scanning
 
 Value = TypeVar("Value")
 

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tallytree import TallytreeError, planted
+from benchmarks import planted
+from tallytree import TallytreeError
 
 FEWEST_ROWS = 3000
 """However small the scale."""

@@ -4,20 +4,30 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
-from tallytree.connectors.arrow import DatasetSource, StreamSource, TableSource
-from tallytree.connectors.discovery import Found, find_files
+from tallytree.connectors.arrow.frames import open_pandas, open_polars
+from tallytree.connectors.arrow.tables import DatasetSource, StreamSource, TableSource
 from tallytree.connectors.failures import explained
-from tallytree.connectors.files import FileSource
-from tallytree.connectors.frames import open_pandas, open_polars
-from tallytree.connectors.parquet import ParquetPart
+from tallytree.connectors.files.discovery import DataFile, find_files
+from tallytree.connectors.files.parquet import ParquetPart
+from tallytree.connectors.files.parts import FileSource
 from tallytree.connectors.source import Source
-from tallytree.errors import TallytreeError, listing
+from tallytree.errors import TallytreeError
 
 log = logging.getLogger("tallytree")
+
+
+class ReadOptions(TypedDict, total=False):
+    """How to read a source. `tallytree.summarize` describes them."""
+
+    table: str | None
+    query: str | None
+    encoding: str | None
+    delimiter: str | None
+    header: bool | None
 
 
 def open_source(
@@ -29,7 +39,6 @@ def open_source(
     delimiter: str | None = None,
     header: bool | None = None,
     writable: bool = False,
-    **unknown: object,
 ) -> Source:
     """Open files, a DuckDB database or anything that speaks Arrow. An open source is returned.
 
@@ -37,8 +46,6 @@ def open_source(
     and `header` describe CSV files. `writable` opens a DuckDB file so that a sink can write to
     it too, which locks out other processes; other sources ignore it.
     """
-    if unknown:
-        raise TallytreeError(f"There is no option {listing(unknown)} here. Check its spelling.")
     if isinstance(source, Source):
         return source
     if table is not None and query is not None:
@@ -53,14 +60,14 @@ def open_source(
 
     # DuckDB is imported only where it is used: it takes time and memory.
     if database:
-        from tallytree.connectors.database import Database
-        from tallytree.connectors.duck import open_database
+        from tallytree.connectors.duckdb.database import Database
+        from tallytree.connectors.duckdb.queries import open_database
 
         return open_database(
             Database.of(files[0].path if files else source, writable=writable), table, query
         )
     if kind == "CSV":
-        from tallytree.connectors.csv_files import CsvSource
+        from tallytree.connectors.csv.files import CsvSource
 
         opened = CsvSource(files, label, encoding, delimiter, header)
         for note in opened.notes:
@@ -76,7 +83,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _files(source: object) -> tuple[list[Found], str]:
+def _files(source: object) -> tuple[list[DataFile], str]:
     """The files that a source names, if any, and what messages call it."""
     names: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(name, str | os.PathLike) for name in names):
@@ -103,7 +110,7 @@ def _refuse(label: str, kind: str, **options: object) -> None:
 
 def _open_object(source: Any) -> Source:
     if is_instance(source, "duckdb", "DuckDBPyRelation"):
-        from tallytree.connectors.duck import open_relation
+        from tallytree.connectors.duckdb.queries import open_relation
 
         return open_relation(source)
     if is_instance(source, "pandas", "DataFrame"):

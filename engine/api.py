@@ -5,43 +5,83 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from tallytree.atomic import check_output, locked
-from tallytree.connectors import Request, Source, open_source
+from tallytree.builder.builder import SummaryBuilder
+from tallytree.builder.ledger import new_parts
+from tallytree.builder.merging import merged
+from tallytree.builder.settings import MAX_LEAVES, MEMORY, RuleName, Settings, parse_memory
+from tallytree.builder.state import State, Unfinished
+from tallytree.connectors import ReadOptions, Request, Source, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.encoding.roles import ASKED, Names, make_plan
+from tallytree.encoding.sketch import ScaleName
 from tallytree.errors import TallytreeError, listing, no_rows
-from tallytree.ledger import new_parts
-from tallytree.merging import merged
 from tallytree.model import Model
-from tallytree.parallel import Team
+from tallytree.runtime.atomic import check_output, locked
+from tallytree.runtime.keywords import checks_keywords
+from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.checkpoint import EVERY, Checkpoints
 from tallytree.scan.reading import Progress
 from tallytree.scan.run import Run
-from tallytree.settings import MAX_LEAVES, MEMORY, Settings, parse_memory
-from tallytree.state import State, Unfinished
 from tallytree.storage import envelope
 from tallytree.storage.models import segments_from
 from tallytree.storage.summaries import load_state, save_state, state_from
 from tallytree.summary import Summary
-from tallytree.tally import Tally
 
 log = logging.getLogger("tallytree")
 
-PLANNING = ("columns", "exclude", "categorical", "numeric", "profile", "weight", "column_weights")
 
+@checks_keywords
+def inspect(
+    source: Any,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    categorical: Names = None,
+    numeric: Names = None,
+    profile: Names = None,
+    weight: str | None = None,
+    column_weights: Mapping[str, float] | None = None,
+    **reading: Unpack[ReadOptions],
+) -> Plan:
+    """Show the role that `summarize` would give each column, and why, from a sample of the rows.
 
-def inspect(source: Any, **options: Any) -> Plan:
-    """The role that `summarize` would give each column, and why, from a sample of the rows.
+    Parameters
+    ----------
+    source : path, data frame, Arrow object or DuckDB connection
+        The rows, as for `tallytree.summarize`.
+    columns, exclude, categorical, numeric, profile, weight, column_weights
+        As for `tallytree.summarize`.
+    **reading
+        `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
 
-    Takes the options of `summarize` that say how to read the source and which columns to use.
+    Returns
+    -------
+    Plan
+        Each of its `columns` has a `name`, a `role`, a `kind` and a `reason`.
+
+    Examples
+    --------
+    >>> plan = tt.inspect("sales.parquet")
+    >>> [(column.name, column.role) for column in plan.columns[:2]]
+    [('id', 'left out'), ('region', 'categorical')]
     """
-    choices = {name: options.pop(name) for name in PLANNING if name in options}
-    with open_source(source, **options) as opened:
-        return make_plan(opened, mark_constants=True, **choices)
+    with open_source(source, **reading) as opened:
+        return make_plan(
+            opened,
+            columns=columns,
+            exclude=exclude,
+            categorical=categorical,
+            numeric=numeric,
+            profile=profile,
+            weight=weight,
+            column_weights=column_weights,
+            mark_constants=True,
+        )
 
 
+@checks_keywords
 def summarize(
     source: Any,
     *,
@@ -54,8 +94,8 @@ def summarize(
     column_weights: Mapping[str, float] | None = None,
     memory: str | int = MEMORY,
     max_leaves: int | None = None,
-    rule: str = "balanced",
-    scale: str = "standard",
+    rule: RuleName = "balanced",
+    scale: ScaleName = "standard",
     branching: int | None = None,
     leaf_size: int | None = None,
     threads: int | None = None,
@@ -64,13 +104,71 @@ def summarize(
     checkpoint_every: float = EVERY,
     resume: bool = False,
     progress: Progress | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadOptions],
 ) -> Summary:
-    """Read a source once into a summary of at most `memory` bytes.
+    """Read a table once into a summary of at most `memory` bytes.
 
-    `reading` is table=, query=, encoding=, delimiter= and header=. With `checkpoint`, the run
-    saves itself to that file as it goes and when it ends, and `resume` goes on from there.
-    docs/summaries.md describes every option.
+    Parameters
+    ----------
+    source : path, data frame, Arrow object or DuckDB connection
+        Parquet or CSV files (a path, folder, glob or list), a DuckDB file, connection or
+        relation, a pandas or polars frame, or an Arrow table, dataset or stream.
+    columns : str or list of str, optional
+        Use only these columns, and those that the options below name.
+    exclude : str or list of str, optional
+        Leave out these columns.
+    categorical, numeric : str or list of str, optional
+        Give these columns that role. `inspect` shows the roles that they would get.
+    profile : str or list of str, optional
+        Describe segments by these columns, but do not cluster on them.
+    weight : str, optional
+        The column of row weights.
+    column_weights : dict, optional
+        How much each column counts, by name. A weight of 0 is the same as `profile`.
+    memory : str or int, default "256MB"
+        A ceiling on all that the summary holds.
+    max_leaves : int, default 2048
+        A ceiling on the leaves, up to 65,536.
+    rule : {"balanced", "paper"}, default "balanced"
+        How rows open leaves. "paper" is the published CM-tree and BIRCH.
+    scale : {"standard", "mad", "none"}, default "standard"
+        The unit of each numeric column: its standard deviation, its mean absolute deviation, or
+        its own.
+    branching, leaf_size : int, optional
+        The most children of an inner node (B) and of a leaf node (L).
+    threads : int, optional
+        By default the cores, up to 8. The result does not depend on it.
+    executor : concurrent.futures.Executor, optional
+        Its workers, such as Dask's, read ranges of Parquet row groups.
+    checkpoint : path, optional
+        The run saves itself to this file as it goes, and when it ends.
+    checkpoint_every : float, default 60
+        Seconds between checkpoints.
+    resume : bool, default False
+        Go on from `checkpoint`, if it exists.
+    progress : callable, optional
+        Called with the rows done, and the rows in all or None.
+    **reading
+        `table` or `query` chooses the rows of a DuckDB database. `encoding`, `delimiter` and
+        `header` describe CSV files.
+
+    Returns
+    -------
+    Summary
+        Its leaves hold exact counts and moments of all the rows.
+
+    References
+    ----------
+    Rendón et al., "Data Reduction Method for Categorical Data Clustering".
+
+    Zhang, Ramakrishnan and Livny, "BIRCH: An Efficient Data Clustering Method for Very Large
+    Databases".
+
+    Examples
+    --------
+    >>> summary = tt.summarize("sales.parquet", exclude=["id"], memory="64MB")
+    >>> summary.n_rows
+    1500
     """
     leaves = MAX_LEAVES if max_leaves is None else max_leaves
     settings = Settings(parse_memory(memory), leaves, rule, scale, branching, leaf_size)
@@ -79,7 +177,7 @@ def summarize(
         raise TallytreeError("resume=True needs the file to go on from, as checkpoint=.")
     with ExitStack() as stack:
         opened = stack.enter_context(open_source(source, **reading))
-        team = stack.enter_context(Team(threads))
+        thread_pool = stack.enter_context(ThreadPool(threads))
         if path:
             check_output(path, overwrite=True, inputs=opened.paths)
             stack.enter_context(locked(path))
@@ -102,9 +200,9 @@ def summarize(
                 log.warning("%r is finished already.", str(path))
                 return Summary(start)
         else:
-            start = State(plan, Tally.empty(settings, plan))
+            start = State(plan, SummaryBuilder.empty(settings, plan))
         saver = stack.enter_context(Checkpoints(path, start, checkpoint_every)) if path else None
-        state = Run(start, opened, resumed).finish(team, executor, progress, saver)
+        state = Run(start, opened, resumed).finish(thread_pool, executor, progress, saver)
         del start
         if not state.view().weight:
             raise no_rows(opened.label, " of a weight above 0" if state.n_rows else "")
@@ -115,6 +213,7 @@ def summarize(
     return summary
 
 
+@checks_keywords
 def append(
     path: str | Path,
     source: Any,
@@ -124,11 +223,34 @@ def append(
     checkpoint_every: float = EVERY,
     resume: bool = False,
     progress: Progress | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadOptions],
 ) -> Summary:
-    """`Summary.update` on a saved summary, with checkpoints into its file."""
+    """Add a source's new rows to a saved summary, in place, with checkpoints into its file.
+
+    Parameters
+    ----------
+    path : path
+        The summary's file.
+    source : path, data frame, Arrow object or DuckDB connection
+        The rows, as for `tallytree.summarize`.
+    threads, executor, checkpoint_every, resume, progress
+        As for `tallytree.summarize`.
+    **reading
+        `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
+
+    Returns
+    -------
+    Summary
+        The summary as it is now saved.
+
+    Examples
+    --------
+    >>> tt.summarize("sales.parquet").save("sales.tally")
+    >>> tt.append("sales.tally", "january.parquet").n_rows
+    3000
+    """
     path = Path(path)
-    with open_source(source, **reading) as opened, Team(threads) as team, locked(path):
+    with open_source(source, **reading) as opened, ThreadPool(threads) as thread_pool, locked(path):
         start, resumed = load_state(path)
         check_output(path, overwrite=True, inputs=opened.paths)
         if resumed and not start.n_rows:
@@ -138,7 +260,7 @@ def append(
         run = Run(start, opened, resumed if resume else None)
         with Checkpoints(path, start, checkpoint_every) as saver:
             try:
-                state = run.finish(team, executor, progress, saver)
+                state = run.finish(thread_pool, executor, progress, saver)
             except TallytreeError:
                 if saver.written:
                     save_state(path, start)
@@ -149,7 +271,24 @@ def append(
 
 
 def load(path: str | Path) -> Summary | Model:
-    """Open a saved summary or model."""
+    """Open a saved summary or model, of this release or an earlier one.
+
+    Parameters
+    ----------
+    path : path
+        A file that `save` or the command line wrote.
+
+    Returns
+    -------
+    Summary or Model
+        Whichever the file holds.
+
+    Examples
+    --------
+    >>> tt.summarize("sales.parquet").save("sales.tally")
+    >>> tt.load("sales.tally").n_rows
+    1500
+    """
     with envelope.reading(path) as document:
         if document["kind"] == "model":
             return Model(segments_from(document))
@@ -160,7 +299,23 @@ def load(path: str | Path) -> Summary | Model:
 
 
 def merge(summaries: Iterable[Summary]) -> Summary:
-    """One summary of all the rows, with the first one's settings. The inputs stay as they are."""
+    """Join summaries of different rows of the same columns.
+
+    Parameters
+    ----------
+    summaries : iterable of Summary
+        They stay as they are. A generator lets them be loaded one at a time.
+
+    Returns
+    -------
+    Summary
+        One of all the rows, with the first one's settings.
+
+    Examples
+    --------
+    >>> tt.merge(tt.summarize(path) for path in ["sales.parquet", "january.parquet"]).n_rows
+    3000
+    """
 
     def state_of(summary: Summary) -> State:
         if not isinstance(summary, Summary):
@@ -207,7 +362,7 @@ def _check_resumable(
 def _unfinished(path: str | Path, start: State, run: Unfinished) -> TallytreeError:
     command = "append" if start.n_rows else "summarize"
     return TallytreeError(
-        f"{str(path)!r} is unfinished: it stopped after {run.tally.position:,} rows. "
+        f"{str(path)!r} is unfinished: it stopped after {run.builder.position:,} rows. "
         f"Run the same `{command}` with --resume."
     )
 

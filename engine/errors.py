@@ -20,11 +20,15 @@ def no_rows(source: str, detail: str = "") -> TallytreeError:
     return TallytreeError(f"{source} has no rows{detail}. Give a source that has some.")
 
 
-def no_such(kind: str, name: object, where: str, known: Collection[str]) -> TallytreeError:
-    """The error for a misspelt or absent name, with the likeliest cure."""
+def _suggestion(name: object, known: Collection[str]) -> str:
     folded = {option.casefold(): option for option in known}
     close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
-    cure = f"Did you mean {folded[close[0]]!r}?" if close else f"It has {listing(known) or 'none'}."
+    return f"Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def no_such(kind: str, name: object, where: str, known: Collection[str]) -> TallytreeError:
+    """The error for a misspelt or absent name, with the likeliest cure."""
+    cure = _suggestion(name, known) or f"It has {listing(known) or 'none'}."
     return TallytreeError(f"There is no {kind} {name!r} in {where}. {cure}")
 
 
@@ -44,7 +48,8 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
 def one_of(name: str, value: object, options: Collection[str]) -> str:
     """Check an option that names a choice."""
     if not isinstance(value, str) or value not in options:
-        raise TallytreeError(f"{name} must be one of {listing(options, 20)}, not {value!r}.")
+        wanted = f"{name} must be one of {listing(options, 20)}, not {value!r}."
+        raise TallytreeError(f"{wanted} {_suggestion(value, options)}".rstrip())
     return value
 
 

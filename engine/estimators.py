@@ -24,13 +24,15 @@ from sklearn.utils.validation import (
 )
 
 from tallytree.api import summarize
-from tallytree.arrays import Floats, Labels
+from tallytree.builder.settings import MEMORY
 from tallytree.cluster.problem import Options, Problem
 from tallytree.connectors import Request, open_source
+from tallytree.connectors.arrow.frames import as_arrow
 from tallytree.encoding.columns import kind_of
+from tallytree.encoding.sketch import ScaleName
 from tallytree.errors import TallytreeError, no_such, one_of, whole_number
-from tallytree.reduced import free_name
-from tallytree.settings import MEMORY
+from tallytree.leaves.reduced import free_name
+from tallytree.runtime.arrays import Floats, Labels
 
 
 class InvalidInput(TallytreeError, ValueError):
@@ -43,15 +45,6 @@ def _as_value_errors() -> Iterator[None]:
         yield
     except TallytreeError as error:
         raise InvalidInput(*error.args) from None
-
-
-def _arrow(values: np.ndarray) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError):
-        # Values of mixed types, such as 1 and "one", are categories all the same.
-        missing = np.equal(values, np.array(None)) | (values != values)
-        return pa.array(values.astype(str), mask=missing)
 
 
 def _matrix(table: pa.Table, names: Sequence[str]) -> np.ndarray:
@@ -108,7 +101,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         else:
             dtype = None if self.__sklearn_tags__().input_tags.string else "numeric"
             X = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
-            columns = [_arrow(column) for column in X.T]
+            columns = [as_arrow(column) for column in X.T]
         validate_data(self, X, reset=reset, skip_check_array=True)
         return pa.table(columns, names=self._names)
 
@@ -124,11 +117,11 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         table = table.append_column(weight, pa.array(weights))
         if afresh:
             kinds = {name: kind_of(table[name].type) for name in self._names}
-            texts = [name for name, kind in kinds.items() if self._is_categorical(name, kind)]
+            categorical = [name for name, kind in kinds.items() if self._is_categorical(name, kind)]
             self.summary_ = summarize(
                 table,
-                categorical=texts,
-                numeric=[name for name in kinds if name not in texts],
+                categorical=categorical,
+                numeric=[name for name in kinds if name not in categorical],
                 weight=weight,
                 memory=self.memory,
                 max_leaves=self.max_leaves,
@@ -175,7 +168,27 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False)
 class KModes(_Estimator):
-    """K-Modes, with the parameters of the kmodes package. Every column is categorical."""
+    """K-Modes, with the parameters of the kmodes package. Every column is categorical.
+
+    Parameters
+    ----------
+    n_clusters : int or None, default 8
+        None chooses it.
+    max_iter, init, verbose
+        Without effect: the search has its own starts, and runs until it converges.
+    n_init : int, default 8
+        Starts of the search.
+    random_state : int or RandomState, optional
+        Fixes the starts.
+    n_jobs, memory, max_leaves
+        `threads`, `memory` and `max_leaves` of `tallytree.summarize`.
+
+    Examples
+    --------
+    >>> rows = [["a", "x"], ["a", "x"], ["b", "y"]]
+    >>> KModes(n_clusters=2).fit_predict(rows).tolist()
+    [0, 0, 1]
+    """
 
     n_clusters: int | None = 8
     max_iter: int = 100
@@ -199,13 +212,38 @@ class KModes(_Estimator):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Birch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
-    """A CF-tree and weighted k-means, with the parameters of scikit-learn's Birch."""
+    """A CF-tree and weighted k-means, with the parameters of scikit-learn's Birch.
+
+    Parameters
+    ----------
+    n_clusters : int, clusterer or None, default 3
+        A number for k-means on the leaves, a clusterer to run on them, or None to choose.
+    threshold : float, optional
+        Without effect: it rises as far as `memory` and `max_leaves` demand.
+    branching_factor : int, optional
+        The most entries in a node.
+    compute_labels : bool, default True
+        Whether a fit sets `labels_`.
+    scale : {"none", "standard", "mad"}, default "none"
+        The unit of each column.
+    n_init : int, default 8
+        Starts of the search.
+    random_state : int or RandomState, optional
+        Fixes the starts.
+    n_jobs, memory, max_leaves
+        `threads`, `memory` and `max_leaves` of `tallytree.summarize`.
+
+    Examples
+    --------
+    >>> Birch(n_clusters=2).fit_predict([[0.0, 1.0], [0.1, 1.0], [5.0, 9.0]]).tolist()
+    [0, 0, 1]
+    """
 
     n_clusters: Any = 3
     threshold: float | None = None
     branching_factor: int | None = None
     compute_labels: bool = True
-    scale: str = "none"
+    scale: ScaleName = "none"
 
     def _is_categorical(self, name: str, kind: str) -> bool:
         return False
@@ -238,7 +276,27 @@ class Birch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # t
 
 @dataclass(eq=False, repr=False)
 class Mixture(_Estimator):
-    """Latent classes. Numbers are Gaussian unless `categorical` gives their name or position."""
+    """Latent classes: a share for each category, and a Gaussian for each number.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        By default it is chosen.
+    categorical : list of str or int, optional
+        Names or positions of numeric columns that hold codes.
+    n_init : int, default 8
+        Starts of the search.
+    random_state : int or RandomState, optional
+        Fixes the starts.
+    n_jobs, memory, max_leaves
+        `threads`, `memory` and `max_leaves` of `tallytree.summarize`.
+
+    Examples
+    --------
+    >>> rows = [[0.0, 1.0], [0.1, 1.1], [0.2, 0.9], [5.0, 9.0], [5.1, 9.2]]
+    >>> Mixture(2).fit_predict(rows).tolist()
+    [0, 0, 0, 1, 1]
+    """
 
     n_components: int | None = None
     categorical: Sequence[str | int] | None = None

@@ -2,21 +2,17 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Floats, Labels
-from tallytree.atomic import locked
-from tallytree.cluster import hierarchy
-from tallytree.cluster.methods import METHODS
-from tallytree.connectors import open_source
+from tallytree.cluster.method import Method, methods_that
+from tallytree.cluster.segments import Segments, by_size
 from tallytree.encoding.columns import LEFT_OUT
 from tallytree.encoding.roles import Names, names_in
 from tallytree.errors import TallytreeError, listing, whole_number
@@ -24,36 +20,27 @@ from tallytree.label.assign import Assigned, Output, write_here, write_remotely,
 from tallytree.label.evaluate import evaluate
 from tallytree.label.labeller import Labeller
 from tallytree.label.refine import Passes, refined
-from tallytree.label.rows import Scanner
-from tallytree.parallel import Team
-from tallytree.reduced import as_counts, centres_table
-from tallytree.scan.reading import Progress
-from tallytree.segments import Segments, by_size
+from tallytree.label.rows import ScanOptions, scanning
+from tallytree.leaves.reduced import as_counts, centres_table
+from tallytree.runtime.arrays import Floats, Labels
+from tallytree.runtime.atomic import locked
+from tallytree.runtime.keywords import checks_keywords
+from tallytree.sql import DialectName
 from tallytree.storage import envelope
 from tallytree.storage.models import load_segments, segments_record
 
 if TYPE_CHECKING:
-    from tallytree.cluster.click.rules import Rule
+    from tallytree.cluster.methods.click.rules import Rule
     from tallytree.explain.compare import Comparison
     from tallytree.explain.describe import Description
 
 log = logging.getLogger("tallytree")
 
-
-@contextmanager
-def scanning(
-    source: Any, threads: int | None = None, progress: Progress | None = None, **reading: Any
-) -> Iterator[Scanner]:
-    with open_source(source, **reading) as opened, Team(threads) as team:
-        yield Scanner(opened, team, progress)
+Ability = TypeVar("Ability")
 
 
 class Model:
-    """Segments, and the rule that gives any row one. Made by `Summary.cluster` and `load`.
-
-    Methods that read a source take `threads`, `progress`, and the options of `summarize` that
-    say how to read it, such as `table` and `query`.
-    """
+    """Segments, and the rule that gives any row one. Made by `Summary.cluster` and `load`."""
 
     def __init__(self, segments: Segments) -> None:
         self._segments = segments
@@ -65,11 +52,13 @@ class Model:
 
     @property
     def k(self) -> int:
+        """The number of segments."""
         return len(self._segments)
 
     @property
     def method(self) -> str:
-        return self._segments.method
+        """The name of the method that found the segments."""
+        return self._segments.method.name
 
     @property
     def columns(self) -> list[str]:
@@ -77,23 +66,23 @@ class Model:
         return [c.name for c in self._segments.active.layout.plan.columns if c.role != LEFT_OUT]
 
     def _by_number(self, values: Sequence[Any]) -> dict[int, Any]:
-        return dict(sorted(zip(self._segments.numbers.tolist(), values, strict=True)))
+        return dict(sorted(zip(self._segments.labels.tolist(), values, strict=True)))
 
     @property
     def sizes(self) -> dict[int, float]:
         """Rows by segment: from the leaves, or exact after `refine` or `measure`."""
-        return self._by_number(as_counts(self._segments.tallies.weight).tolist())
+        return self._by_number(as_counts(self._segments.stats.weight).tolist())
 
     @property
     def centers(self) -> pa.Table:
         """Each segment's number, modes, means and weight, in the user's units."""
         segments = self._segments
-        return centres_table(segments.leaves.layout, segments.tallies, segments.numbers)
+        return centres_table(segments.leaves.layout, segments.stats, segments.labels)
 
     @property
     def leaf_labels(self) -> Labels:
         """The segment of each row of `Summary.leaves()`."""
-        return np.append(self._segments.numbers, -1).astype(np.int32)[self._segments.group]
+        return np.append(self._segments.labels, -1).astype(np.int32)[self._segments.group]
 
     @property
     def k_scores(self) -> pa.Table | None:
@@ -106,7 +95,19 @@ class Model:
         )
 
     def info(self) -> dict[str, Any]:
-        """The method, columns and sizes, as plain data."""
+        """Give the model's method, columns and sizes.
+
+        Returns
+        -------
+        dict
+            Plain data that `json.dumps` takes. `why_k` is the reason for a chosen k.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.info()["method"]
+        'mixture'
+        """
         segments = self._segments
         return {
             "kind": "model",
@@ -120,62 +121,107 @@ class Model:
             **segments.details.get("facts", {}),
         }
 
-    def _needs(self, what: str, *methods: str) -> None:
-        if self.method not in methods:
-            raise TallytreeError(
-                f"{what} needs method={methods[0]!r}, and this model's is {self.method!r}."
-            )
+    def _needs(self, what: str, ability: Callable[[Method], Ability | None]) -> Ability:
+        if found := ability(self._segments.method):
+            return found
+        able = methods_that(ability)[0]
+        raise TallytreeError(f"{what} needs method={able!r}, and this model's is {self.method!r}.")
 
     @property
     def linkage(self) -> Floats:
         """A hierarchy's merges, as `scipy.cluster.hierarchy.dendrogram` takes them."""
-        self._needs("A linkage", "hierarchical")
-        return hierarchy.linkage(hierarchy.path_of(self._segments.details))
+        dendrogram = self._needs("A linkage", lambda method: method.dendrogram)
+        return dendrogram(self._segments.details).linkage()
 
     def cut(self, k: int) -> "Model":
-        """The same hierarchy, cut into k segments."""
-        self._needs("A cut", "hierarchical")
-        old = self._segments
-        details = {key: value for key, value in old.details.items() if key != "choice"}
-        owner = hierarchy.path_of(details).cut(whole_number("k", k, 1, len(old.owner)))
-        group = owner[details["fine_group"]]
-        tallies = old.leaves.tallies.grouped(group, k)
-        numbers, names = by_size(tallies.weight), (None,) * k
-        return Model(
-            Segments(
-                old.method,
-                old.options,
-                old.leaves,
-                old.scorer,
-                owner,
-                group,
-                tallies,
-                numbers,
-                names,
-                details,
-            )
-        )
+        """Cut the same hierarchy into another number of segments, with no new fit.
 
-    def predict(self, source: Any, **options: Any) -> Labels:
-        """A label for each row, in row order: -1 for a row in no segment, or wholly unseen."""
+        Parameters
+        ----------
+        k : int
+            The number of segments.
+
+        Returns
+        -------
+        Model
+            Its segments lie within those of any coarser cut.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet").cluster(8, "hierarchical").cut(3).k
+        3
+        """
+        old = self._segments
+        dendrogram = self._needs("A cut", lambda method: method.dendrogram)(old.details)
+        owner = dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
+        details = {key: value for key, value in old.details.items() if key != "choice"}
+        group = owner[details["fine_group"]]
+        stats = old.leaves.stats.grouped(group, k)
+        labels, names = by_size(stats.weight), (None,) * k
+        fitted = old.method, old.options, old.leaves, old.scorer
+        return Model(Segments(*fitted, owner, group, stats, labels, names, details))
+
+    @checks_keywords
+    def predict(self, source: Any, **options: Unpack[ScanOptions]) -> Labels:
+        """Label every row, in memory. `assign` streams the labels to a file.
+
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        **options
+            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        numpy.ndarray
+            The labels in row order: -1 for a row in no segment, or wholly unseen.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.predict("january.parquet").shape
+        (1500,)
+        """
         labeller, active = Labeller.of(self._segments), self._segments.active
-        labels, unseen = [np.empty(0, np.int32)], np.zeros(len(active.layout.texts), np.int64)
+        labels, unseen = [np.empty(0, np.int32)], np.zeros(len(active.layout.categorical), np.int64)
         with scanning(source, **options) as scanner:
             for more, new in scanner(active, lambda batch: (labeller.labels(batch), batch.unseen)):
                 labels.append(more)
                 unseen += new
         _tell_of_unseen(
-            {c.name: int(n) for c, n in zip(active.layout.texts, unseen, strict=True) if n}
+            {c.name: int(n) for c, n in zip(active.layout.categorical, unseen, strict=True) if n}
         )
         return np.concatenate(labels)
 
-    def predict_proba(self, source: Any, **options: Any) -> Floats:
-        """A mixture's membership probabilities: a column for each segment, in number order."""
-        self._needs("predict_proba", "mixture")
+    @checks_keywords
+    def predict_proba(self, source: Any, **options: Unpack[ScanOptions]) -> Floats:
+        """Give each row's probability of belonging to each segment of a mixture.
+
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        **options
+            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        numpy.ndarray
+            Of shape (rows, k), with the segments in the order of their numbers.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.predict_proba("january.parquet").shape
+        (1500, 4)
+        """
+        self._needs("predict_proba", lambda method: method.probabilistic)
         with scanning(source, **options) as scanner:
             parts = scanner(self._segments.active, Labeller.of(self._segments).probabilities)
             return np.vstack([np.empty((0, self.k)), *parts])
 
+    @checks_keywords
     def assign(
         self,
         source: Any,
@@ -188,18 +234,47 @@ class Model:
         outlier_score: bool = False,
         overwrite: bool = False,
         executor: Executor | None = None,
-        **options: Any,
+        **options: Unpack[ScanOptions],
     ) -> Assigned:
-        """Stream labels to a Parquet file, or to `output_table` of a DuckDB file or connection.
+        """Write a label for every row, in flat memory. The output appears whole or not at all.
 
-        With an executor, `output` becomes a folder of Parquet files.
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        output : path or DuckDB connection
+            A Parquet file; with `output_table`, a DuckDB database; with `executor`, a folder.
+        keep : str or list of str, optional
+            Columns of the source to write beside `cluster`.
+        output_table : str, optional
+            The DuckDB table to write.
+        names, confidence, outlier_score : bool, default False
+            Add the segment's name, how sure the label is from 0 to 1, or how strange the row is.
+        overwrite : bool, default False
+            Replace an output that exists.
+        executor : concurrent.futures.Executor, optional
+            Its workers each write a Parquet file.
+        **options
+            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        Assigned
+            The `rows` written, those `unlabelled`, and by column those with `unseen` values.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.assign("january.parquet", "labels.parquet", keep=["id"]).rows
+        1500
         """
+        from tallytree.explain.describe import titles
+
         writable = writes_into(source, output, output_table)
         with scanning(source, writable=writable, **options) as scanner:
             opened, segments, progress = scanner.source, self._segments, scanner.progress
             kept = list(dict.fromkeys(names_in(keep, opened.schema.names, opened.label)))
-            titles = [self.names[n] for n in segments.numbers.tolist()] if names else None
-            wanted = Output(kept, titles, confidence, outlier_score)
+            wanted = Output(kept, titles(segments) if names else None, confidence, outlier_score)
             if executor is None:
                 done = write_here(
                     segments,
@@ -208,7 +283,7 @@ class Model:
                     output,
                     output_table,
                     overwrite,
-                    scanner.team,
+                    scanner.thread_pool,
                     progress,
                 )
             elif output_table is None:
@@ -222,8 +297,32 @@ class Model:
         _tell_of_unseen(done.unseen)
         return done
 
-    def refine(self, source: Any, *, passes: int | None = None, **options: Any) -> "Model":
-        """A model fitted to the rows themselves, never worse on them than this one."""
+    @checks_keywords
+    def refine(
+        self, source: Any, *, passes: int | None = None, **options: Unpack[ScanOptions]
+    ) -> "Model":
+        """Fit the segments to the rows themselves, in further passes.
+
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        passes : int, optional
+            The most steps. By default 4, or 200 for a source small enough to keep in memory.
+        **options
+            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        Model
+            Never worse on these rows than this one, measured, and numbered anew by size.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.refine("sales.parquet").describe().exact
+        True
+        """
         segments = self._segments
         most = None if passes is None else whole_number("passes", passes, 0, 10_000)
         with scanning(source, **options) as scanner:
@@ -232,46 +331,120 @@ class Model:
                     "refine reads its source several times, and this is a stream. "
                     "Give a file or a table."
                 )
-            if self.method == "click" and most != 0:
+            if segments.method.rules and most != 0:
                 from tallytree.label.boxes import refined_boxes
 
                 return Model(refined_boxes(segments, Passes(segments, scanner)))
-            make = METHODS[self.method].family if self.method in METHODS and most != 0 else None
+            make = segments.method.family if most != 0 else None
             family = make(segments.problem) if make else None
             return Model(refined(segments, family, Passes(segments, scanner), most))
 
-    def measure(self, source: Any, **options: Any) -> "Model":
-        """The same labels, with sizes and profiles counted exactly in one pass over the rows."""
-        measured = self.refine(source, passes=0, **options)._segments
-        return Model(replace(measured, numbers=self._segments.numbers))
+    @checks_keywords
+    def measure(self, source: Any, **options: Unpack[ScanOptions]) -> "Model":
+        """Count the segments' sizes and profiles exactly, in one pass over the rows.
 
-    def evaluate(self, source: Any, label: str | None = None, **options: Any) -> dict[str, Any]:
-        """Cost or log-likelihood a row, silhouette, and agreement with a `label` column."""
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        **options
+            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        Model
+            It gives the same labels as this one.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> sum(model.measure("january.parquet").sizes.values())
+        1500
+        """
+        measured = self.refine(source, passes=0, **options)._segments
+        return Model(replace(measured, labels=self._segments.labels))
+
+    @checks_keywords
+    def evaluate(
+        self, source: Any, label: str | None = None, **options: Unpack[ScanOptions]
+    ) -> dict[str, Any]:
+        """Score the model on rows, and against known classes.
+
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        label : str, optional
+            A column of classes.
+        **options
+            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        dict
+            `cost` or `log_likelihood` a row, and `silhouette`. With `label`, also `purity`,
+            `ari`, `nmi` and `bcubed`.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.evaluate("january.parquet", label="plan")["purity"] > 0.8
+        True
+        """
         with scanning(source, **options) as scanner:
             return evaluate(self._segments, scanner, label)
 
     @property
     def rules(self) -> "list[Rule]":
         """CLICK's clusters as rules, with support and lift."""
-        from tallytree.cluster.click.rules import rules_of
+        self._needs("A list of rules", lambda method: method.rules)
+        return self._segments.rules or []
 
-        self._needs("A list of rules", "click")
-        segments = self._segments
-        return rules_of(segments.details, segments.active, segments.numbers)
+    @checks_keywords
+    def memberships(self, source: Any, **options: Unpack[ScanOptions]) -> pa.ChunkedArray:
+        """List all the CLICK clusters that hold each row.
 
-    def memberships(self, source: Any, **options: Any) -> pa.ChunkedArray:
-        """For each row, the list of all CLICK clusters that hold it."""
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        **options
+            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        pyarrow.ChunkedArray
+            A list of labels for each row.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(method="click")
+        >>> len(model.memberships("january.parquet"))
+        1500
+        """
         from tallytree.label.boxes import memberships
 
-        self._needs("memberships", "click")
+        self._needs("memberships", lambda method: method.rules)
         with scanning(source, **options) as scanner:
             return memberships(self._segments, scanner)
 
     def nearest(self) -> "Model":
-        """The same CLICK clusters, where a row in none takes the nearest in place of -1."""
+        """Let a row in no CLICK cluster take the nearest, in place of -1.
+
+        Returns
+        -------
+        Model
+            The same clusters. A row takes the box of whose conditions it fails fewest.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(method="click")
+        >>> int(model.nearest().predict("january.parquet").min())
+        0
+        """
         from tallytree.label.boxes import with_nearest
 
-        self._needs("nearest", "click")
+        self._needs("nearest", lambda method: method.rules)
         return Model(with_nearest(self._segments))
 
     @property
@@ -282,54 +455,173 @@ class Model:
         return self._by_number(titles(self._segments))
 
     def rename(self, names: Mapping[int, str]) -> Self:
-        """Name segments by number, in place."""
+        """Name segments, in place.
+
+        Parameters
+        ----------
+        names : dict
+            {number: name}. The other segments keep theirs.
+
+        Returns
+        -------
+        Model
+            This one.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.rename({0: "Regulars"}).names[0]
+        'Regulars'
+        """
         if not isinstance(names, Mapping):
             raise TallytreeError("rename maps numbers to names, as in {0: 'Regulars'}.")
         segments = self._segments
-        numbers = segments.numbers.tolist()
+        labels = segments.labels.tolist()
         for number, name in names.items():
-            if number not in numbers:
+            if number not in labels:
                 raise TallytreeError(
-                    f"There is no segment {number!r}. Use {listing(sorted(numbers))}."
+                    f"There is no segment {number!r}. Use {listing(sorted(labels))}."
                 )
             if not isinstance(name, str) or not name.strip():
                 raise TallytreeError(f"The name of segment {number} must be text, not {name!r}.")
-        renamed = (names.get(n, old) for n, old in zip(numbers, segments.names, strict=True))
+        renamed = (names.get(n, old) for n, old in zip(labels, segments.names, strict=True))
         self._segments = replace(segments, names=tuple(renamed))
         return self
 
     def matched_to(self, old: "Model | str | Path") -> "Model":
-        """The same segments, under an earlier model's numbers and names where they persist."""
+        """Give the segments that persist an earlier model's numbers and names.
+
+        Parameters
+        ----------
+        old : Model or path
+            The earlier model.
+
+        Returns
+        -------
+        Model
+            The same segments as this one.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> old = model.rename({0: "Regulars"})
+        >>> tt.summarize("january.parquet").cluster(4).matched_to(old).names[0]
+        'Regulars'
+        """
         from tallytree.explain.match import matched
 
         return Model(matched(self._segments, _segments_of(old)))
 
     def describe(self) -> "Description":
-        """What each segment is: data that also shows itself in a terminal or a notebook."""
+        """Say what each segment is, and which columns matter.
+
+        Returns
+        -------
+        Description
+            Data that also shows itself as a table, in a terminal or a notebook.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> [segment.number for segment in model.describe().segments]
+        [0, 1, 2, 3]
+        """
         from tallytree.explain.describe import describe
 
         return describe(self._segments)
 
     def report(self, path: str | Path) -> None:
-        """Write one HTML file that explains the segments and works offline."""
+        """Write one HTML page that explains the segments and works offline.
+
+        Parameters
+        ----------
+        path : path
+            A file there is replaced.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.report("report.html")
+        """
         from tallytree.explain.report import write_report
 
         write_report(self._segments, path)
 
-    def to_sql(self, table: str, dialect: str = "duckdb", **options: Any) -> str:
-        """A SELECT of the table's columns plus `cluster`, equal to `predict` on every row."""
-        from tallytree.explain.sql import to_sql
+    @checks_keywords
+    def to_sql(
+        self,
+        table: str,
+        dialect: DialectName = "duckdb",
+        *,
+        column: str | None = None,
+        names: bool = False,
+    ) -> str:
+        """Write a SELECT that labels rows inside a database, as `predict` does.
 
-        return to_sql(self._segments, table, dialect, **options)
+        Parameters
+        ----------
+        table : str
+            A table or view, such as `sales` or `shop.sales`.
+        dialect : {"duckdb", "postgres", "bigquery", "databricks", "snowflake"}
+            The default is "duckdb". The last three are untested.
+        column : str, default "cluster"
+            The name of the label.
+        names : bool, default False
+            Add each segment's name.
+
+        Returns
+        -------
+        str
+            A query of the table's columns plus the label.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.to_sql("sales", "postgres").splitlines()[-2].endswith('AS "cluster"')
+        True
+        """
+        from tallytree.explain.describe import titles
+        from tallytree.sql.query import to_sql
+
+        named = titles(self._segments) if names else None
+        return to_sql(self._segments, table, dialect, column, named)
 
     def save(self, path: str | Path) -> None:
-        """Write the model atomically, in place of any file at `path`."""
+        """Write the model atomically, for `tallytree.load` to open.
+
+        Parameters
+        ----------
+        path : path
+            A file there is replaced.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(4)
+        >>> model.save("sales.model")
+        """
         with locked(path):
             envelope.write(path, segments_record(self._segments))
 
 
 def compare(old: Model | str | Path, new: Model | str | Path) -> "Comparison":
-    """Which segments grew, shrank, appeared or went, and which columns drifted."""
+    """Show which segments grew, shrank, appeared or went, and which columns drifted.
+
+    Parameters
+    ----------
+    old, new : Model or path
+        Two models of the same kind of table.
+
+    Returns
+    -------
+    Comparison
+        Data that also shows itself as a table, in a terminal or a notebook.
+
+    Examples
+    --------
+    >>> model = tt.summarize("sales.parquet").cluster(4)
+    >>> tt.compare(model, model.measure("january.parquet")).segments[0].status
+    'steady'
+    """
     from tallytree.explain.compare import comparison
 
     return comparison(_segments_of(old), _segments_of(new))

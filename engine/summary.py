@@ -1,27 +1,31 @@
 """The public face of a summary."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.atomic import locked
 from tallytree.birch.features import MEAN, SEEN, SQUARES
-from tallytree.connectors import open_source
+from tallytree.builder.state import State
+from tallytree.cluster.fitting import Clusterer, MethodOptions, fit_segments
+from tallytree.cluster.methods import MethodName
+from tallytree.cluster.selection.choose_k import MAX_K
+from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.errors import TallytreeError, no_such, require
-from tallytree.fitting import fit_segments
-from tallytree.leaves import Layout, Leaves, Tallies
+from tallytree.leaves.reduced import as_counts, as_table
+from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.model import Model
-from tallytree.parallel import Team
-from tallytree.reduced import as_counts, as_table
+from tallytree.runtime.atomic import locked
+from tallytree.runtime.keywords import checks_keywords
+from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import Progress
 from tallytree.scan.run import Run
-from tallytree.state import State
 from tallytree.storage.summaries import save_state
 
 
@@ -57,6 +61,7 @@ class Summary:
 
     @property
     def n_rows(self) -> int:
+        """The rows that were read, those of weight 0 too."""
         return self._state.n_rows
 
     @property
@@ -66,6 +71,7 @@ class Summary:
 
     @property
     def n_leaves(self) -> int:
+        """The rows of the reduced database."""
         return self._state.view().tree.n_leaves
 
     @property
@@ -77,14 +83,14 @@ class Summary:
     @property
     def plan(self) -> Plan:
         """Each column's role and the reason. A column is left out while it is constant."""
-        plan, tally = self._state.plan, self._state.view()
+        plan, builder = self._state.plan, self._state.view()
         varies = {
-            column.name: len(dictionary.values) > 1 or tally.tallied(j)[0] > 0
+            column.name: len(dictionary.values) > 1 or builder.code_totals(j)[0] > 0
             for j, (column, dictionary) in enumerate(
-                zip(plan.having(CATEGORICAL), tally.dictionaries, strict=True)
+                zip(plan.having(CATEGORICAL), builder.dictionaries, strict=True)
             )
         }
-        spread = tally.sketch.high > tally.sketch.low
+        spread = builder.sketch.high > builder.sketch.low
         varies |= {c.name: bool(v) for c, v in zip(plan.having(NUMERIC), spread, strict=True)}
         if not any(varies.values()):
             return plan
@@ -104,12 +110,23 @@ class Summary:
     @property
     def pooled(self) -> dict[str, float]:
         """For each column with too many values, the rows that the leaves count as one value."""
-        tally, texts = self._state.view(), self._state.plan.having(CATEGORICAL)
-        rows = as_counts(np.array([tally.tallied(j)[0] for j in range(len(texts))]))
-        return {column.name: n for column, n in zip(texts, rows.tolist(), strict=True) if n}
+        builder, categorical = self._state.view(), self._state.plan.having(CATEGORICAL)
+        rows = as_counts(np.array([builder.code_totals(j)[0] for j in range(len(categorical))]))
+        return {column.name: n for column, n in zip(categorical, rows.tolist(), strict=True) if n}
 
     def info(self) -> dict[str, Any]:
-        """Sizes, settings, columns and inputs, as plain data."""
+        """Give the summary's sizes, settings, columns and inputs.
+
+        Returns
+        -------
+        dict
+            Plain data that `json.dumps` takes.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet").info()["n_rows"]
+        1500
+        """
         state, rule = self._state, self._state.view().rule
         return {
             "kind": "summary",
@@ -128,18 +145,36 @@ class Summary:
 
     def _all_leaves(self) -> Leaves:
         """A view of the tree, constant columns too."""
-        tally = self._state.view()
-        values = tuple(dictionary.coded for dictionary in tally.dictionaries)
-        layout = Layout(self._state.plan, values, tally.scale, tally.sketch.low, tally.sketch.high)
-        return Leaves(layout, Tallies.of(tally.tree.leaves, tally.tree.n_leaves), self.n_rows)
+        builder = self._state.view()
+        values = tuple(dictionary.coded for dictionary in builder.dictionaries)
+        layout = Layout(
+            self._state.plan, values, builder.scale, builder.sketch.low, builder.sketch.high
+        )
+        return Leaves(
+            layout, GroupStats.of(builder.tree.leaves, builder.tree.n_leaves), self.n_rows
+        )
 
+    @checks_keywords
     def leaves(self, *, spread: bool = False) -> pa.Table:
-        """The reduced database: each leaf's modes, means and `weight`.
+        """Give the reduced database.
 
-        `spread` adds NAME_count and NAME_variance for each numeric column.
+        Parameters
+        ----------
+        spread : bool, default False
+            Add NAME_count and NAME_variance for each numeric column.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each leaf: its modes, its means and its `weight`.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet", columns=["plan"]).leaves().column_names
+        ['plan', 'weight']
         """
         leaves = self._all_leaves().under(self.plan)
-        return as_table(leaves.layout, leaves.tallies, spread)
+        return as_table(leaves.layout, leaves.stats, spread)
 
     def _position(self, name: str, role: str, other: str) -> int:
         columns = {column.name: column for column in self._state.plan.columns}
@@ -152,30 +187,69 @@ class Summary:
         return self._state.plan.having(role).index(column)
 
     def value_counts(self, column: str) -> dict[Any, float]:
-        """{value: rows} for a categorical column, most frequent first. Null is None."""
-        j, tally = self._position(column, CATEGORICAL, "moments"), self._state.view()
-        dictionary, tallied = tally.dictionaries[j], tally.tallied(j)
-        values, totals = dictionary.values.to_pylist(), dictionary.totals(tallied)
-        if (forgotten := tallied[0] - dictionary.pooled.sum()) > 1e-13 * tallied[0]:
+        """Count a categorical column's values over all rows.
+
+        Parameters
+        ----------
+        column : str
+            Its name.
+
+        Returns
+        -------
+        dict
+            {value: rows}, most frequent first. Null is None. Values that a full dictionary has
+            forgotten are under `tallytree.OTHER`.
+
+        Examples
+        --------
+        >>> sorted(tt.summarize("sales.parquet").value_counts("plan"))
+        ['basic', 'free', 'pro']
+        """
+        j, builder = self._position(column, CATEGORICAL, "moments"), self._state.view()
+        dictionary, code_totals = builder.dictionaries[j], builder.code_totals(j)
+        values, totals = dictionary.values.to_pylist(), dictionary.totals(code_totals)
+        if (forgotten := code_totals[0] - dictionary.pooled.sum()) > 1e-13 * code_totals[0]:
             values, totals = [*values, OTHER], np.append(totals, forgotten)
         rows = as_counts(totals).tolist()
         return {values[i]: rows[i] for i in np.argsort(-totals, kind="stable")}
 
     def moments(self, column: str) -> Moments:
-        """The count, mean and variance of a numeric column, in its own units."""
+        """Give a numeric column's count, mean and variance over all rows.
+
+        Parameters
+        ----------
+        column : str
+            Its name.
+
+        Returns
+        -------
+        Moments
+            `n`, `mean` and `variance`, in the column's own units.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet").moments("spend").n
+        1500.0
+        """
         cell = self._all_leaves().total.moments[0, self._position(column, NUMERIC, "value_counts")]
         seen, mean, squares = cell[[SEEN, MEAN, SQUARES]].tolist()
         return Moments(seen, mean, squares / seen) if seen else Moments(0, np.nan, np.nan)
 
     def check(self) -> None:
-        """Raise a `TallytreeError` if an invariant is broken."""
+        """Raise a `TallytreeError` if an invariant of the summary is broken.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet").check()
+        """
         state = self._state
-        state.tally.check()
+        state.builder.check()
         state.view().check()
         if state.plan.weight is None:
             require(self.total_weight == self.n_rows, "the leaves hold every row once")
         require(self.nbytes <= state.settings.memory, "the summary fits its memory budget")
 
+    @checks_keywords
     def update(
         self,
         source: Any,
@@ -183,27 +257,118 @@ class Summary:
         threads: int | None = None,
         executor: Executor | None = None,
         progress: Progress | None = None,
-        **reading: Any,
+        **reading: Unpack[ReadOptions],
     ) -> Self:
         """Add the source's new rows, in place. If anything fails, the summary stays as it was.
 
         Files and tables that it holds already are skipped; data in memory is always added.
+
+        Parameters
+        ----------
+        source : path, data frame, Arrow object or DuckDB connection
+            The rows, as for `tallytree.summarize`.
+        threads, executor, progress
+            As for `tallytree.summarize`.
+        **reading
+            `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
+
+        Returns
+        -------
+        Summary
+            This one.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet").update("january.parquet").n_rows
+        3000
         """
-        with open_source(source, **reading) as opened, Team(threads) as team:
-            self._state = Run(self._state, opened).finish(team, executor, progress)
+        with open_source(source, **reading) as opened, ThreadPool(threads) as thread_pool:
+            self._state = Run(self._state, opened).finish(thread_pool, executor, progress)
         return self
 
     def save(self, path: str | Path) -> None:
-        """Write the summary atomically, in place of any file at `path`."""
+        """Write the summary atomically, for `tallytree.load` to open.
+
+        Parameters
+        ----------
+        path : path
+            A file there is replaced.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet").save("sales.tally")
+        """
         with locked(path):
             save_state(path, self._state)
 
     def cluster(
-        self, k: int | None = None, method: Any = "mixture", *, match: Any = None, **options: Any
+        self,
+        k: int | None = None,
+        method: MethodName | Clusterer = "mixture",
+        *,
+        seed: int = 0,
+        starts: int = 8,
+        max_k: int = MAX_K,
+        min_size: float = 0,
+        column_weights: Mapping[str, float] | None = None,
+        ignore_nulls: bool = False,
+        match: Model | str | Path | None = None,
+        threads: int | None = None,
+        **own: Unpack[MethodOptions],
     ) -> Model:
-        """Cluster the leaves. `k=None` chooses k. docs/clustering.md lists methods and options.
+        """Find segments among the leaves. The table is not read.
 
-        With `match`, an earlier model or its path, segments that persist keep number and name.
+        Parameters
+        ----------
+        k : int, optional
+            The number of segments. By default it is chosen from the data.
+        method : str or scikit-learn clusterer, default "mixture"
+            "mixture", "kmodes", "kmeans", "kprototypes", "hierarchical" or "click".
+        seed : int, default 0
+            Fixes the random starts.
+        starts : int, default 8
+            How many random starts.
+        max_k : int, default 30
+            The most segments, where k is chosen.
+        min_size : float, default 0
+            The least size of a segment: a number of rows, or a share if below 1.
+        column_weights : dict, optional
+            How much each column counts, by name, in place of the summary's weights.
+        ignore_nulls : bool, default False
+            Score rows on the categories that they have, so that nulls make no segment.
+        match : Model or path, optional
+            An earlier model. Segments that persist keep their numbers and names.
+        threads : int, optional
+            By default the cores, up to 8. The result does not depend on it.
+        **own
+            For "kmeans": `init`, the first centres, and `max_iter`. For "hierarchical":
+            `groups`, the fine groups that it merges. For "click": `alpha`, the least lift of a
+            box; `subspace`, whether a box may leave columns free; `minsup`, the overlap at which
+            boxes merge; and `expand`, whether to search inside sparse cliques.
+
+        Returns
+        -------
+        Model
+            The segments, numbered from the largest down.
+
+        Examples
+        --------
+        >>> summary = tt.summarize("sales.parquet")
+        >>> summary.cluster(4, "kprototypes").k
+        4
         """
-        model = Model(fit_segments(self._all_leaves().under(self.plan), k, method, **options))
+        segments = fit_segments(
+            self._all_leaves().under(self.plan),
+            k,
+            method,
+            seed=seed,
+            starts=starts,
+            max_k=max_k,
+            min_size=min_size,
+            column_weights=column_weights,
+            ignore_nulls=ignore_nulls,
+            threads=threads,
+            **own,
+        )
+        model = Model(segments)
         return model if match is None else model.matched_to(match)

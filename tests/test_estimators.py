@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from tallytree import TallytreeError, planted
+from benchmarks import planted
+from tallytree import TallytreeError
 from tallytree.estimators import Birch, KModes, Mixture
 
 SMALL = {"n_init": 2, "max_leaves": 128, "random_state": 0}

@@ -16,7 +16,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
 import tallytree as tt
-from tallytree import planted
+from benchmarks import planted
 
 TEXT_METHODS = ["mixture", "kmodes", "hierarchical"]
 MIXED_METHODS = ["mixture", "kprototypes", "hierarchical"]

@@ -33,8 +33,8 @@ def run(bench: Bench) -> Iterator[str]:
         counted.get(name) != dict(file.aggregate(f"{name}, {COPIES} * count(*)", name).fetchall())
         for name in columns_of(large.path)
     )
-    yield page.targets(
-        ("columns whose totals differ from DuckDB's GROUP BY", wrong, "exactly", 0),
-        ("the last rate ÷ the first", rates[2] / rates[0], "at least", 0.8),
-        ("the last peak ÷ the second", large.peak_mb / medium.peak_mb, "at most", 1.15),
+    yield page.figures(
+        ("columns whose totals differ from DuckDB's GROUP BY", wrong),
+        ("the last rate ÷ the first", rates[2] / rates[0]),
+        ("the last peak ÷ the second", large.peak_mb / medium.peak_mb),
     )

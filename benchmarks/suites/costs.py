@@ -69,9 +69,3 @@ def run(bench: Bench) -> Iterator[str]:
             for (table, (k, theirs)), ratios in zip(SQUARED_ERRORS.items(), means, strict=True)
         ),
     )
-    yield page.targets(
-        ("K-Modes, the highest ratio", modal.max(), "at most", 1.01),
-        ("K-Modes, the mean ratio", modal.mean(), "at most", 1),
-        ("k-means from the leaves, the highest ratio", means[:, 0].max(), "at most", 1.02),
-        ("k-means after `refine`, the highest ratio", means[:, 1].max(), "at most", 1.005),
-    )

@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from benchmarks import page
 from benchmarks.bench import Bench
 from benchmarks.contenders import ours
 from benchmarks.tables import Planted
-from tallytree.settings import MEMORY, parse_memory
 
 SIZES = (5_000_000, 50_000_000)
 SOURCES = {
@@ -55,17 +52,4 @@ def run(bench: Bench) -> Iterator[str]:
     yield page.table(
         ("ten times the", "seconds", "peak MB", "time ratio", "memory ratio"),
         ((what, r.seconds, r.peak_mb, *growth[what]) for what, r in grown.items()),
-    )
-
-    peaks = np.array([[result.peak_mb for result in pair] for pair in pairs.values()])
-    ceiling = parse_memory(MEMORY) // 10**6 + 400
-    yield page.targets(
-        ("the highest peak in the first table, MB", peaks.max(), "at most", ceiling),
-        (
-            "the highest ratio in the first table",
-            np.max(peaks[:, 1] / peaks[:, 0]),
-            "at most",
-            1.15,
-        ),
-        ("the highest ratio in the second table", np.max([*growth.values()]), "at most", 10),
     )

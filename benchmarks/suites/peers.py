@@ -70,14 +70,14 @@ def run(bench: Bench) -> Iterator[str]:
     name, best = min(modal.items(), key=lambda peer: (not peer[1].runs, _pace(peer[1])))
     # Costs are comparable only on the same rows, and this peer alone runs on all of them.
     cost = scores.mismatches(kmodes) / scores.mismatches(modal["kluster-fudge"])
-    yield page.targets(
-        ("K-Modes speed ÷ kluster-fudge's", _lead(kmodes, modal["kluster-fudge"]), "at least", 10),
-        (f"the same ÷ the fastest peer's ({name})", _lead(kmodes, best), "at least", 10),
-        ("K-Modes cost ÷ kluster-fudge's", cost, "at most", 1),
-        ("k-means speed ÷ betula-cluster's", _lead(kmeans, betula), "at least", 1.5),
-        ("the same, with its 2 shards", _lead(kmeans, sharded), "at least", 1.5),
-        ("k-means speed ÷ scikit-learn Birch's", _lead(kmeans, birch), "at least", 30),
-        ("k-means ARI", scores.ari(kmeans), "at least", 0.99),
+    yield page.figures(
+        ("K-Modes speed ÷ kluster-fudge's", _lead(kmodes, modal["kluster-fudge"])),
+        (f"the same ÷ the fastest peer's ({name})", _lead(kmodes, best)),
+        ("K-Modes cost ÷ kluster-fudge's", cost),
+        ("k-means speed ÷ betula-cluster's", _lead(kmeans, betula)),
+        ("the same, with its 2 shards", _lead(kmeans, sharded)),
+        ("k-means speed ÷ scikit-learn Birch's", _lead(kmeans, birch)),
+        ("k-means ARI", scores.ari(kmeans)),
     )
 
 

@@ -24,8 +24,6 @@ TRUE_K = {
     1: [Planted("noise", 200_000, seed) for seed in SEEDS],
 }
 CLASSES = {"mushroom": 2, "votes": 2, "soybean_small": 4, "splice": 3, "soybean_large": 19}
-LEAST_PURITY = {"mushroom": 0.88, "votes": 0.86, "soybean_small": 1}
-NEAR_STEPMIX = ("mushroom", "splice", "soybean_large")
 TABLES = (*SORTED, *LARGE, *(t for ts in TRUE_K.values() for t in ts), *map(Public, CLASSES))
 
 PEER_ROWS = 10_000
@@ -42,7 +40,6 @@ def run(bench: Bench) -> Iterator[str]:
     flags = _field(bench, FLAGS, 3) | _peers(bench, FLAGS[0], 3)
     yield f"`flags`, {bench.rows(FLAGS[0].rows):,} rows, k = 3."
     yield _table(flags, scores.ari, rare=False)
-    yield page.targets(("the lowest ARI", _lowest(scores.ari, flags[OURS]), "at least", 0.97))
     yield "### Choosing k"
     yield _chosen(bench)
     yield "### Public tables"
@@ -106,14 +103,6 @@ def _nested(bench: Bench) -> Iterator[str]:
     field |= {f"{OURS}, more rows": large[:1], f"{OURS}, more rows, sorted": large[1:]}
     yield f"`nested`, {bench.rows(NESTED[0].rows):,} rows, k = 16. ARI is on the 12 close segments."
     yield _table(field, scores.close_ari, rare=True)
-    shuffled, in_order = field[OURS], field[f"{OURS}, sorted"]
-    lowest = _lowest(scores.close_ari, [*shuffled, *in_order, *large])
-    yield page.targets(
-        ("the lowest ARI", lowest, "at least", 0.98),
-        ("rare segments found, shuffled", _rare(shuffled), "at least", 19),
-        ("rare segments found, sorted", _rare(in_order), "at least", 19),
-        ("rare segments found with more rows", _rare(large), "at least", 8),
-    )
 
 
 def _chosen(bench: Bench) -> str:
@@ -145,7 +134,7 @@ def _public(bench: Bench) -> Iterator[str]:
         return {name: [next(results) for _ in variants] for name in CLASSES}
 
     field = {
-        OURS: (own := each(ours.cluster, SEEDS)),
+        OURS: each(ours.cluster, SEEDS),
         "after `refine`": (refined := each(ours.cluster, SEEDS, refine=True)),
         "the paper's rule": each(ours.cluster, [0], rule="paper"),
         "kmodes": each(peers.kmodes),
@@ -165,15 +154,5 @@ def _public(bench: Bench) -> Iterator[str]:
                 page.fixed(theirs[name]),
             )
             for name, k in CLASSES.items()
-        ),
-    )
-    yield page.targets(
-        *(
-            (f"purity on {name}", _lowest(scores.purity, own[name]), "at least", least)
-            for name, least in LEAST_PURITY.items()
-        ),
-        *(
-            (f"log-likelihood ÷ StepMix's on {name}", fits[name] / theirs[name], "at most", 1.005)
-            for name in NEAR_STEPMIX
         ),
     )

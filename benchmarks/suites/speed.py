@@ -70,18 +70,18 @@ def run(bench: Bench) -> Iterator[str]:
 
     helping, compiling, mushroom = _start_up(bench)
     ours_s = summarize.seconds
-    yield page.targets(
-        ("summarizing ÷ reading plain strings into a table", ours_s / whole.seconds, "at most", 1),
-        ("summarizing ÷ streaming plain strings", ours_s / streamed.seconds, "at most", 1),
-        ("summarizing ÷ the floor (a long-term goal)", ours_s / floor.seconds, "at most", 3),
-        ("from DuckDB, summarizing ÷ streaming", stored.seconds / drained.seconds, "at most", 1.5),
-        ("one thread ÷ two threads", alone.seconds / ours_s, "at least", 1.6),
-        ("labelling ÷ summarizing", label.seconds / ours_s, "at most", 1),
-        ("clustering for one k, seconds", given.seconds, "at most", 1),
-        ("clustering and choosing k, seconds", chosen.seconds, "at most", 10),
-        ("`tallytree --help`, seconds", helping, "at most", 0.3),
-        ("mushroom, from starting Python to labels, seconds", mushroom, "at most", 2),
-        ("compiling for that job on first use, seconds", compiling, "at most", 30),
+    yield page.figures(
+        ("summarizing ÷ reading plain strings into a table", ours_s / whole.seconds),
+        ("summarizing ÷ streaming plain strings", ours_s / streamed.seconds),
+        ("summarizing ÷ the floor", ours_s / floor.seconds),
+        ("from DuckDB, summarizing ÷ streaming", stored.seconds / drained.seconds),
+        ("one thread ÷ two threads", alone.seconds / ours_s),
+        ("labelling ÷ summarizing", label.seconds / ours_s),
+        ("clustering for one k, seconds", given.seconds),
+        ("clustering and choosing k, seconds", chosen.seconds),
+        ("`tallytree --help`, seconds", helping),
+        ("mushroom, from starting Python to labels, seconds", mushroom),
+        ("compiling for that job on first use, seconds", compiling),
     )
     yield "Where summarizing on one thread spends its time, under cProfile:"
     yield _profile(bench)

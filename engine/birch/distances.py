@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tallytree.arrays import Singles
 from tallytree.birch.features import SCALED_SQUARES, SEEN, Features
-from tallytree.jit import inner, step
-from tallytree.simd import add_known_squares, add_squares
+from tallytree.runtime.arrays import Singles
+from tallytree.runtime.jit import inner, step
+from tallytree.runtime.simd import add_known_squares, add_squares
 
 
 @inner

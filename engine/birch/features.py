@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Floats, Int32s, Ints, Singles
-from tallytree.jit import inner, step, uint32
+from tallytree.runtime.arrays import Floats, Int32s, Ints, Singles
+from tallytree.runtime.jit import inner, kernel, step, uint32
 
 SEEN, MEAN, SQUARES, SCALED_MEAN, SCALED_SQUARES = range(5)
 FIELDS = 5
@@ -45,6 +45,7 @@ def _shift(cell: Floats, weight: float, mean: float, scaled_mean: float) -> None
 
 @inner
 def _join(cell: Floats, other: Floats) -> None:
+    """Merge two features: S = S_a + S_b + (mean_a - mean_b)^2 * n_a * n_b / n (Chan et al.)."""
     if other[SEEN] > 0:
         _shift(cell, other[SEEN], other[MEAN], other[SCALED_MEAN])
         cell[SQUARES] += other[SQUARES]
@@ -99,3 +100,11 @@ def fold_column(features: Features, j: int, other: Features, entry: Ints) -> Non
     """Add column j of each entry i of `other` to entry[i]. Centres go stale."""
     for source in range(len(entry)):
         _join(features.moments[j, entry[source]], other.moments[j, source])
+
+
+@kernel
+def add_by_group(moments: Floats, group: Ints, sums: Floats) -> None:
+    """Add line i of (lines, columns, FIELDS) to sums[group[i]], unless that group is negative."""
+    for line in range(len(group)):
+        for j in range(moments.shape[1] if group[line] >= 0 else 0):
+            _join(sums[group[line], j], moments[line, j])

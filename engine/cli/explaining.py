@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import tallytree as tt
-from tallytree.atomic import check_output, locked, replacing
 from tallytree.cli import options, places
 from tallytree.cli.models import show_segments
 from tallytree.cli.options import Flags, flag
+from tallytree.runtime.atomic import check_output, locked, replacing
 
 
 @options.as_json

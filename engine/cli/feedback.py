@@ -11,7 +11,7 @@ from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from tallytree.explain.terminal import plain
+from tallytree.runtime.terminal import plain
 from tallytree.scan import reading
 
 LINE_EVERY = 10.0

@@ -6,15 +6,15 @@ import os
 import platform
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from types import FrameType
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
 from tallytree.cli import explaining, models, pipeline, summaries
 from tallytree.errors import TallytreeError
+from tallytree.runtime.signals import on_stop_signals
 
 _STOPS = {signal.SIGINT: "Interrupted.", signal.SIGTERM: "Terminated."}
 
@@ -58,7 +58,13 @@ def main() -> NoReturn:
 
 def execute(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status."""
-    with _stoppable() as signals:
+    signals: list[signal.Signals] = []
+
+    def stop(received: signal.Signals) -> None:
+        signals.append(received)
+        raise _Stopped
+
+    with on_stop_signals(stop):
         try:
             tallytree.main(arguments, "tallytree", standalone_mode=False)
         except BaseException as error:
@@ -71,22 +77,6 @@ def execute(arguments: Sequence[str]) -> int:
 
 class _Stopped(BaseException):
     """Unwinds the stack, so that temporary files and locks are removed."""
-
-
-@contextmanager
-def _stoppable() -> Iterator[list[signal.Signals]]:
-    received: list[signal.Signals] = []
-
-    def stop(number: int, _: FrameType | None) -> None:
-        received.append(signal.Signals(number))
-        raise _Stopped
-
-    before = {n: signal.signal(n, stop) for n in _STOPS if signal.getsignal(n) != signal.SIG_IGN}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _explain(error: BaseException) -> int:
@@ -114,7 +104,7 @@ def _explain(error: BaseException) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    from tallytree.explain.terminal import plain
+    from tallytree.runtime.terminal import plain
 
     with suppress(OSError):
         click.echo(plain(message), err=True)

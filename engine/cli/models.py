@@ -8,16 +8,14 @@ from typing import Any
 import click
 
 import tallytree as tt
-from tallytree.atomic import check_output
 from tallytree.cli import options, places
 from tallytree.cli.options import Flags, flag, switch
-
-METHODS = "mixture", "kmodes", "kmeans", "kprototypes", "hierarchical", "click"
-"""Listed again here, because the engine's list cannot be imported without numba."""
+from tallytree.cluster.methods import NAMES
+from tallytree.runtime.atomic import check_output
 
 fitting = Flags(
     flag("-k", "N", "How many segments.  [default: chosen from the data]", click.IntRange(1)),
-    flag("--method", "NAME", f"{', '.join(METHODS)}.  [default: mixture]", click.Choice(METHODS)),
+    flag("--method", "NAME", f"{', '.join(NAMES)}.  [default: mixture]", click.Choice(NAMES)),
     flag("--match", "MODEL", "Keep the numbers and names of this model's segments."),
     flag("--seed", "N", "Of the random starts.  [default: 0]", int),
     flag("--starts", "N", "How many random starts.", int),
@@ -58,8 +56,8 @@ def show_segments(model: "tt.Model") -> None:
     from tallytree.cli.printing import show
 
     show(model.describe())
-    if model.method == "click":
-        show("", *map(str, model.rules))
+    if rules := model._segments.rules:
+        show("", *map(str, rules))
 
 
 @options.threads
@@ -91,8 +89,8 @@ def cluster(
         raise click.UsageError("--refine measures too. Give --refine or --measure, not both.")
     if passes is not None and not refine:
         raise click.UsageError("--passes needs --refine SOURCE.")
-    if not source and (stray := options.reading.take(given)):
-        raise click.UsageError(f"--{min(stray)} needs --refine SOURCE or --measure SOURCE.")
+    if not source and (unused := options.reading.take(given)):
+        raise click.UsageError(f"--{min(unused)} needs --refine SOURCE or --measure SOURCE.")
     inputs = [summary, *source, *([given["match"]] if "match" in given else [])]
     check_output(output, overwrite=overwrite, inputs=inputs)
     with places.opened(source, given) if source else nullcontext() as opened:

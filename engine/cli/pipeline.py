@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tallytree as tt
-from tallytree.atomic import check_output, writing
 from tallytree.cli import models, options, places
 from tallytree.cli.lookalikes import tell_of_lookalikes
 from tallytree.errors import TallytreeError, listing
+from tallytree.runtime.atomic import check_output, writing
 
 if TYPE_CHECKING:
     from tallytree.connectors import Source
@@ -65,9 +65,9 @@ def demo(folder: str, rows: int, overwrite: bool = False) -> None:
 
     Writes shop.duckdb and the outputs of `run` into FOLDER, which is tallytree-demo by default.
     """
+    from tallytree.cli.demo.shop import write_customers
     from tallytree.cli.feedback import phase
     from tallytree.cli.printing import show
-    from tallytree.cli.shop import write_customers
 
     with _folder(folder) as place:
         database, mark = place / "shop.duckdb", place / _DEMO_MARK
@@ -156,7 +156,7 @@ def _id_columns(source: "Source", summary: "tt.Summary") -> list[str]:
         # A column may have been left out because it cannot be read.
         with suppress(TallytreeError):
             columns += tt.inspect(source, columns=unseen).columns
-    ids = {column.name for column in columns if "it is an ID" in column.reason}
+    ids = {column.name for column in columns if column.is_id}
     kept = [name for name in source.schema.names if name in ids]
     if kept:
         log.info("The labels come with %s.", listing(kept))

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tallytree as tt
-from tallytree.atomic import check_output
 from tallytree.cli import options
 from tallytree.errors import TallytreeError
+from tallytree.runtime.atomic import check_output
 
 if TYPE_CHECKING:
     from tallytree.connectors import Source

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tallytree.encoding.columns import Plan
-from tallytree.explain.terminal import plain
+from tallytree.runtime.terminal import plain
 
 
 def show(*results: object) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import tallytree as tt
-from tallytree.atomic import check_output
 from tallytree.cli import options, places
 from tallytree.cli.lookalikes import tell_of_lookalikes
+from tallytree.runtime.atomic import check_output
 
 
 @options.as_json

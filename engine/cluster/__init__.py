@@ -1,1 +1,1 @@
-"""Clustering methods, one a file. They see leaves, never rows."""
+"""From leaves to segments: fitting, and the search that the methods share. It sees no rows."""

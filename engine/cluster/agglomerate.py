@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr, gammaln
 
-from tallytree.arrays import Floats, Ints, ratio
 from tallytree.cluster.problem import Problem
-from tallytree.jit import inner, kernel, step
+from tallytree.runtime.arrays import Floats, Ints, ratio
+from tallytree.runtime.jit import inner, kernel, step
 
 
 class Criterion(NamedTuple):
     offsets: Ints
-    text_weight: Floats
-    number_weight: Floats
+    categorical_weight: Floats
+    numeric_weight: Floats
     variance: Floats
     floor: Floats
     ward: bool
@@ -33,14 +33,14 @@ class Criterion(NamedTuple):
     """
 
     prior: Floats
-    """By slot, the Dirichlet's made-up counts: the table's shares, times its effective values."""
+    """By slot, the Dirichlet's pseudo-counts: the value's share * exp(its column's entropy)."""
 
     log_gamma: Floats
-    """Of `prior`."""
+    """log(gamma(prior)), computed once."""
 
 
 @dataclass(frozen=True)
-class Path:
+class Dendrogram:
     """Merge i puts group pairs[i, 1] into group pairs[i, 0]."""
 
     groups: int
@@ -53,6 +53,19 @@ class Path:
         for kept, gone in self.pairs[: self.groups - k][::-1]:
             home[gone] = home[kept]
         return np.unique(home, return_inverse=True)[1]
+
+    def linkage(self) -> Floats:
+        """The merges as SciPy's linkage matrix over the fine groups; heights are losses."""
+        name: Ints = np.arange(self.groups)
+        size = np.ones(self.groups)
+        # A merge can make the next one cheaper, but a dendrogram's heights must not fall.
+        heights = np.maximum.accumulate(np.maximum(self.losses, 0))
+        matrix = np.empty((len(heights), 4))
+        for merge, (kept, gone) in enumerate(self.pairs):
+            size[kept] += size[gone]
+            matrix[merge] = *sorted(name[[kept, gone]]), heights[merge], size[kept]
+            name[kept] = self.groups + merge
+        return matrix
 
 
 def variance_floor(problem: Problem) -> Floats:
@@ -71,8 +84,8 @@ def criterion(problem: Problem, *, ward: bool, evidence: bool) -> Criterion:
     prior = (shares * np.exp(problem.by_column(entr(shares)))[:, problem.column])[0]
     return Criterion(
         problem.offsets,
-        problem.text_weight,
-        problem.number_weight,
+        problem.categorical_weight,
+        problem.numeric_weight,
         problem.variance,
         variance_floor(problem),
         ward,
@@ -82,26 +95,26 @@ def criterion(problem: Problem, *, ward: bool, evidence: bool) -> Criterion:
     )
 
 
-def worth(rule: Criterion, sums: Floats) -> float:
+def partition_score(rule: Criterion, sums: Floats) -> float:
     """The criterion's value for a whole partition: a log-likelihood, so higher is better."""
     values = np.empty(len(sums))
     _unions(rule, sums, np.zeros(sums.shape[1]), np.arange(len(sums)), values)
     return float(values.sum())
 
 
-def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1, min_size: float = 0) -> Path:
+def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1, min_size: float = 0) -> Dendrogram:
     """Groups lighter than `min_size` are merged first."""
     sums, count = sums.copy(), len(sums)
     own, losses = np.empty(count), np.full((count, count), np.inf)
     _unions(rule, sums, np.zeros(sums.shape[1]), np.arange(count), own)
 
-    def price(group: int, others: Ints) -> None:
+    def find_losses(group: int, others: Ints) -> None:
         unions = np.empty(len(others))
         _unions(rule, sums, sums[group], others, unions)
         losses[group, others] = losses[others, group] = own[group] + own[others] - unions
 
     for group in range(1, count):
-        price(group, np.arange(group))
+        find_losses(group, np.arange(group))
     alive, pairs, paid = np.arange(count), [], []
     while len(alive) > down_to:
         small = alive[sums[alive, 0] < min_size]
@@ -113,8 +126,8 @@ def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1, min_size: float
         own[kept] += own[gone] - paid[-1]
         losses[gone] = losses[:, gone] = np.inf
         alive = alive[alive != gone]
-        price(kept, alive[alive != kept])
-    return Path(count, np.array(pairs, np.int64).reshape(-1, 2), np.array(paid))
+        find_losses(kept, alive[alive != kept])
+    return Dendrogram(count, np.array(pairs, np.int64).reshape(-1, 2), np.array(paid))
 
 
 @inner
@@ -131,7 +144,7 @@ def _log_gamma(x: float) -> float:
 @step
 def _union(rule: Criterion, one: Floats, other: Floats) -> float:
     total = 0.0
-    for j in range(len(rule.text_weight)):
+    for j in range(len(rule.categorical_weight)):
         rows = column = strength = 0.0
         for slot in range(rule.offsets[j], rule.offsets[j + 1]):
             count = one[1 + slot] + other[1 + slot]
@@ -146,20 +159,20 @@ def _union(rule: Criterion, one: Floats, other: Floats) -> float:
                 if rule.evidence
                 else _xlogx(rows)
             )
-        total += rule.text_weight[j] * column
-    numbers = len(rule.number_weight)
-    for j in range(numbers):
+        total += rule.categorical_weight[j] * column
+    numeric = len(rule.numeric_weight)
+    for j in range(numeric):
         at = rule.offsets[-1] + 1 + j
-        seen, sums = one[at] + other[at], one[at + numbers] + other[at + numbers]
+        seen, sums = one[at] + other[at], one[at + numeric] + other[at + numeric]
         if seen > 0:
-            squares = max(one[at + 2 * numbers] + other[at + 2 * numbers] - sums * sums / seen, 0)
+            squares = max(one[at + 2 * numeric] + other[at + 2 * numeric] - sums * sums / seen, 0)
             if not rule.ward:
                 variance = max((squares + rule.variance[j]) / (seen + 1), rule.floor[j])
                 squares = squares / variance + seen * np.log(variance)
-            total -= rule.number_weight[j] * squares / 2
+            total -= rule.numeric_weight[j] * squares / 2
     if rule.evidence:
         weight = one[0] + other[0]
-        total += _xlogx(weight) - (numbers + 0.5) * np.log(1 + weight)
+        total += _xlogx(weight) - (numeric + 0.5) * np.log(1 + weight)
     return total
 
 

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, sums_by
 from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
+from tallytree.runtime.arrays import Floats, Ints, sums_by
 
 TOLERANCE = 1e-6
 """A round that gains less than this share of what is at stake is the last."""
@@ -54,20 +54,21 @@ class Family(ABC):
     @cached_property
     def alone(self) -> Floats:
         """What each leaf would score as a segment of its own."""
-        stats = self.problem.stats
-        return np.asarray(np.einsum("ij,ji->i", stats, self.estimate(stats).coefficients()))
+        sums = self.problem.sufficient
+        return np.asarray(np.einsum("ij,ji->i", sums, self.estimate(sums).coefficients()))
 
     @cached_property
     def undivided(self) -> float:
         """The objective with one segment."""
-        total = self.problem.stats.sum(axis=0, keepdims=True)
+        total = self.problem.sufficient.sum(axis=0, keepdims=True)
         return float((total @ self.estimate(total).coefficients()).sum())
 
     def stake(self, objective: float) -> float:
-        """What is left to gain or what has been gained, whichever is less."""
+        """The scale for tolerances: min(|objective|, |objective - that of one segment|)."""
         return min(abs(objective), abs(objective - self.undivided))
 
     def regret(self, scores: Floats, group: Ints) -> Floats:
+        """What each leaf loses in its segment, against being a segment of its own."""
         return np.maximum(self.alone - scores[np.arange(len(group)), group], 0)
 
     def converge(

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tallytree.arrays import Floats, Ints, Mask, Singles, ratio
 from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
 from tallytree.cluster.scorer import Scorer
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC
-from tallytree.jit import kernel
-from tallytree.leaves import Leaves, Tallies
-from tallytree.parallel import Team
+from tallytree.leaves.stats import GroupStats, Leaves
+from tallytree.runtime.arrays import Floats, Ints, Mask, Singles, ratio
+from tallytree.runtime.jit import kernel
+from tallytree.runtime.threads import ThreadPool
 
 
-class Stats(NamedTuple):
+class Sufficient(NamedTuple):
     """Views of the parts of an array of statistics, whose rows are groups of table rows."""
 
     weight: Floats
@@ -30,7 +30,7 @@ class Stats(NamedTuple):
 class Options:
     """What every method is told, beside its own options."""
 
-    team: Team
+    thread_pool: ThreadPool
     seed: int = 0
     starts: int = 8
     min_size: float = 0.0
@@ -58,63 +58,63 @@ class Problem:
     def __init__(self, leaves: Leaves, ignore_nulls: bool = False) -> None:
         layout = leaves.layout
         self.leaves, self.offsets = leaves, layout.offsets
-        self.n_slots, self.n_numbers = int(self.offsets[-1]), len(layout.numbers)
-        self.text_weight = layout.plan.weights(CATEGORICAL)
-        self.number_weight = layout.plan.weights(NUMERIC)
-        self.column = np.repeat(np.arange(len(layout.texts)), np.diff(self.offsets))
+        self.n_slots, self.n_numeric = int(self.offsets[-1]), len(layout.numeric)
+        self.categorical_weight = layout.plan.weights(CATEGORICAL)
+        self.numeric_weight = layout.plan.weights(NUMERIC)
+        self.column = np.repeat(np.arange(len(layout.categorical)), np.diff(self.offsets))
         """The column of each slot."""
-        self.slot_weight = self.text_weight[self.column]
+        self.slot_weight = self.categorical_weight[self.column]
         nulls = [np.append(False, values.is_null().to_numpy(False)) for values in layout.values]
         self.ignored: Mask = np.concatenate([np.empty(0, bool), *nulls]) & ignore_nulls
         self.unit = max(1.0, leaves.n_rows / leaves.total.weight[0])
         """Row weights that average below 1 are scaled up, or smoothing would swamp them."""
-        self.total = self.split(self.stats_of(leaves.total))
+        self.total = self.split(self.sufficient_of(leaves.total))
 
     def of_leaves(self, kept: Mask) -> "Problem":
-        whole = self.leaves.tallies
-        tallies = Tallies(whole.weight[kept], whole.counts[kept], whole.moments[kept])
-        rows = round(self.leaves.n_rows * tallies.weight.sum() / whole.weight.sum())
-        return Problem(Leaves(self.leaves.layout, tallies, rows), bool(self.ignored.any()))
+        whole = self.leaves.stats
+        stats = GroupStats(whole.weight[kept], whole.counts[kept], whole.moments[kept])
+        rows = round(self.leaves.n_rows * stats.weight.sum() / whole.weight.sum())
+        return Problem(Leaves(self.leaves.layout, stats, rows), bool(self.ignored.any()))
 
     @cached_property
-    def stats(self) -> Floats:
-        return self.stats_of(self.leaves.tallies)
+    def sufficient(self) -> Floats:
+        return self.sufficient_of(self.leaves.stats)
 
     @cached_property
     def matrix(self) -> Any:
-        """`stats` for multiplying. Columns with many values leave it mostly zeros."""
-        dense = np.count_nonzero(self.stats) > 0.15 * self.stats.size
-        return self.stats if dense else sparse.csr_array(self.stats)
+        """`sufficient` for multiplying. Columns with many values leave it mostly zeros."""
+        dense = np.count_nonzero(self.sufficient) > 0.15 * self.sufficient.size
+        return self.sufficient if dense else sparse.csr_array(self.sufficient)
 
     @cached_property
     def weight(self) -> Floats:
-        return self.stats[:, 0].copy()
+        return self.sufficient[:, 0].copy()
 
-    def stats_of(self, tallies: Tallies) -> Floats:
-        seen, mean = tallies.moments[..., SEEN], tallies.moments[..., SCALED_MEAN]
-        squares = tallies.moments[..., SCALED_SQUARES] + seen * mean**2
-        parts = tallies.weight[:, None], tallies.counts * ~self.ignored, seen, seen * mean, squares
+    def sufficient_of(self, stats: GroupStats) -> Floats:
+        seen, mean = stats.moments[..., SEEN], stats.moments[..., SCALED_MEAN]
+        squares = stats.moments[..., SCALED_SQUARES] + seen * mean**2
+        parts = stats.weight[:, None], stats.counts * ~self.ignored, seen, seen * mean, squares
         return np.ascontiguousarray(np.hstack(parts) * self.unit)
 
-    def split(self, stats: Floats) -> Stats:
-        first, step = 1 + self.n_slots, self.n_numbers
-        numeric = (stats[:, first + i * step : first + (i + 1) * step] for i in range(3))
-        return Stats(stats[:, 0], stats[:, 1:first], *numeric)
+    def split(self, lines: Floats) -> Sufficient:
+        first, step = 1 + self.n_slots, self.n_numeric
+        numeric = (lines[:, first + i * step : first + (i + 1) * step] for i in range(3))
+        return Sufficient(lines[:, 0], lines[:, 1:first], *numeric)
 
     def sums(self, group: Ints, count: int) -> Floats:
         """The statistics of groups of leaves."""
-        sums = np.zeros((count, self.stats.shape[1]))
-        _add_rows(self.stats, group, sums)
+        sums = np.zeros((count, self.sufficient.shape[1]))
+        _add_rows(self.sufficient, group, sums)
         return sums
 
     def by_column(self, values: Floats, reduction: np.ufunc = np.add) -> Floats:
         """Reduce an array of shape (groups, slots) within each categorical column."""
         return np.asarray(reduction.reduceat(values, self.offsets[:-1], axis=1))
 
-    def means(self, stats: Stats) -> Floats:
+    def means(self, lines: Sufficient) -> Floats:
         """Each group's means; the table's where a group has no value."""
         overall = ratio(self.total.sums, self.total.seen)
-        return np.where(stats.seen > 0, ratio(stats.sums, stats.seen), overall)
+        return np.where(lines.seen > 0, ratio(lines.sums, lines.seen), overall)
 
     @cached_property
     def variance(self) -> Floats:
@@ -126,13 +126,13 @@ class Problem:
     @cached_property
     def points(self) -> Singles:
         """Of shape (dimensions, leaves). Two rows' squared distance is the tree's distance."""
-        stats = self.split(self.stats)
-        known = self.by_column(stats.counts)[:, self.column]
+        lines = self.split(self.sufficient)
+        known = self.by_column(lines.counts)[:, self.column]
         overall = ratio(self.total.counts, self.by_column(self.total.counts)[:, self.column])
-        shares = np.where(known > 0, ratio(stats.counts, known), overall)
+        shares = np.where(known > 0, ratio(lines.counts, known), overall)
         parts = (
             shares * np.sqrt(self.slot_weight / 2),
-            self.means(stats) * np.sqrt(self.number_weight / 2),
+            self.means(lines) * np.sqrt(self.numeric_weight / 2),
         )
         points = np.hstack(parts)
         return np.ascontiguousarray(ratio(points, np.abs(points).max()).T, np.float32)
@@ -140,17 +140,17 @@ class Problem:
     @cached_property
     def distinct(self) -> int:
         """How many leaves differ in what they hold."""
-        stats, moments = self.split(self.stats), self.leaves.tallies.moments
+        lines, moments = self.split(self.sufficient), self.leaves.stats.moments
         spread = ratio(moments[..., SQUARES], moments[..., SEEN])
-        means = np.where(stats.seen > 0, moments[..., MEAN], np.inf)
-        marks = np.hstack([stats.counts / stats.weight[:, None], means, spread]) + 0.0
+        means = np.where(lines.seen > 0, moments[..., MEAN], np.inf)
+        marks = np.hstack([lines.counts / lines.weight[:, None], means, spread]) + 0.0
         rows = np.ascontiguousarray(marks).view(f"V{marks.shape[1] * 8}")
         return len(np.unique(rows))
 
 
 @kernel
-def _add_rows(stats: Floats, group: Ints, sums: Floats) -> None:
+def _add_rows(lines: Floats, group: Ints, sums: Floats) -> None:
     for leaf in range(len(group)):
-        total, part = sums[group[leaf]], stats[leaf]
+        total, part = sums[group[leaf]], lines[leaf]
         for index in range(len(part)):
             total[index] += part[index]

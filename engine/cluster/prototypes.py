@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tallytree.arrays import Floats
 from tallytree.cluster.agglomerate import criterion
 from tallytree.cluster.family import Family
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.search import search, too_many, with_sizes
 from tallytree.errors import TallytreeError, whole_number
+from tallytree.runtime.arrays import Floats
 
 GAMMA = 0.5
 """Mismatches that one squared scaled unit is worth, in a table of both kinds."""
@@ -24,11 +24,11 @@ GAMMA = 0.5
 @dataclass(frozen=True)
 class Prototypes(Family):
     def estimate(self, sums: Floats) -> Scorer:
-        problem, stats = self.problem, self.problem.split(sums)
+        problem, parts = self.problem, self.problem.split(sums)
         table = np.zeros((problem.n_slots, len(sums)))
         if problem.n_slots:
             # The pool of rare values is no value, so it is never a mode.
-            counts = stats.counts.copy()
+            counts = parts.counts.copy()
             counts[:, problem.offsets[:-1]] = 0.0
             leads = (counts == problem.by_column(counts, np.maximum)[:, problem.column]) & (
                 counts > 0
@@ -36,10 +36,10 @@ class Prototypes(Family):
             slots = np.where(leads, np.arange(problem.n_slots), problem.n_slots)
             is_mode = slots == problem.by_column(slots, np.minimum)[:, problem.column]
             table = np.where(is_mode & leads | problem.ignored, 0.0, -problem.slot_weight).T
-        centre = problem.means(stats).T
-        bend = problem.number_weight[:, None] * (GAMMA if problem.n_slots else 1.0)
+        centre = problem.means(parts).T
+        half_precision = problem.numeric_weight[:, None] * (GAMMA if problem.n_slots else 1.0)
         zeros = np.zeros_like(centre)
-        return Scorer(np.zeros(len(sums)), table, centre, zeros + bend, zeros)
+        return Scorer(np.zeros(len(sums)), table, centre, zeros + half_precision, zeros)
 
 
 def fit(problem: Problem, k: int, options: Options, init: Any = None, max_iter: int = 300) -> Fit:
@@ -61,9 +61,9 @@ def _centred_at(problem: Problem, init: Any, k: int) -> Floats:
         centres = np.array(init, np.float64)
     except (TypeError, ValueError):
         centres = np.empty(0)
-    if problem.n_slots or centres.shape != (k, problem.n_numbers) or not np.isfinite(centres).all():
+    if problem.n_slots or centres.shape != (k, problem.n_numeric) or not np.isfinite(centres).all():
         raise TallytreeError(
-            f"init must hold {k} centres of {problem.n_numbers} numbers each, and is for k-means."
+            f"init must hold {k} centres of {problem.n_numeric} numbers each, and is for k-means."
         )
     scaled = problem.leaves.layout.scale.apply(centres.T).T
-    return np.hstack([np.ones((k, 1 + problem.n_numbers)), scaled, scaled**2])
+    return np.hstack([np.ones((k, 1 + problem.n_numeric)), scaled, scaled**2])

@@ -1,8 +1,9 @@
 """How every model labels a row: by the best of some sums of per-column scores.
 
 A component's score is its bias, plus table[slot] for each categorical column, plus
-peak - bend * (z - centre)**2 for each numeric column that is not missing, added in that order.
-The first component wins a tie.
+log_normalizer - half_precision * (z - centre)**2 for each numeric column that is not missing, added
+in that order. For a Gaussian, half_precision = 1 / (2 * variance) and log_normalizer =
+-log(2 * pi * variance) / 2. The first component wins a tie.
 """
 
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Ints, blank
-from tallytree.jit import kernel
-from tallytree.simd import SCORES, add_parabolas, add_scores, highest, no_scores, store
+from tallytree.runtime.arrays import Codes, Floats, Ints, blank
+from tallytree.runtime.jit import kernel
+from tallytree.runtime.simd import SCORES, add_parabolas, add_scores, highest, no_scores, store
 
 
 class _Packed(NamedTuple):
@@ -29,21 +30,27 @@ class Scorer:
     bias: Floats  # (components,)
     table: Floats  # (slots, components)
     centre: Floats  # (numeric columns, components), in scaled units
-    bend: Floats
-    peak: Floats
+    half_precision: Floats
+    log_normalizer: Floats
 
     def __len__(self) -> int:
         return len(self.bias)
 
     def take(self, components: Ints) -> "Scorer":
-        arrays = self.bias, self.table, self.centre, self.bend, self.peak
+        arrays = self.bias, self.table, self.centre, self.half_precision, self.log_normalizer
         return Scorer(*(array[..., components] for array in arrays))
 
     def coefficients(self) -> Floats:
-        """Scores are linear in a group's statistics, as `Problem.stats` lays them out."""
-        pull = self.bend * self.centre
+        """Scores are linear in a group's statistics, as `Problem.sufficient` lays them out."""
+        pull = self.half_precision * self.centre
         return np.vstack(
-            [self.bias, self.table, self.peak - pull * self.centre, 2 * pull, -self.bend]
+            [
+                self.bias,
+                self.table,
+                self.log_normalizer - pull * self.centre,
+                2 * pull,
+                -self.half_precision,
+            ]
         )
 
     @cached_property
@@ -56,7 +63,7 @@ class Scorer:
             packed[:] = np.moveaxis(filled.reshape(*array.shape[:-1], groups, SCORES), -2, 0)
             return packed
 
-        curves = np.stack([self.centre, self.bend, self.peak], axis=1)
+        curves = np.stack([self.centre, self.half_precision, self.log_normalizer], axis=1)
         return _Packed(grouped(self.bias, -np.inf), grouped(self.table), grouped(curves))
 
     def best(self, offsets: Ints, codes: Codes, scaled: Floats, count: int) -> tuple[Ints, Floats]:
@@ -85,16 +92,16 @@ def _score(
     top: Floats,
 ) -> None:
     """`scores` has a line for each row, or none."""
-    groups, slots, numbers = packed.table.shape[0], packed.table.shape[1], scaled.shape[0]
+    groups, slots, numeric = packed.table.shape[0], packed.table.shape[1], scaled.shape[0]
     for index in range(len(best)):
         row, leader, lead = np.uint64(first + index), 0, -np.inf
         for group in range(groups):
             total = add_scores(no_scores(), packed.bias, group)
             for j in range(codes.shape[0]):
                 total = add_scores(total, packed.table, group * slots + offsets[j] + codes[j, row])
-            for j in range(numbers):
+            for j in range(numeric):
                 if not np.isnan(scaled[j, row]):
-                    curve = 3 * (group * numbers + j)
+                    curve = 3 * (group * numeric + j)
                     total = add_parabolas(total, packed.curves, curve, scaled[j, row])
             if len(scores):
                 store(total, scores, index * groups + group)

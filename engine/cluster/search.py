@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, sums_by
 from tallytree.cluster.agglomerate import Criterion, agglomerate
 from tallytree.cluster.family import Family, Solution
 from tallytree.cluster.problem import Options
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.seeding import Random, draw, fine_groups, seeded
 from tallytree.errors import TallytreeError
+from tallytree.runtime.arrays import Floats, Ints, sums_by
 
 FINE_GROUPS = 200
 
@@ -32,7 +32,7 @@ _ROUGH = 3e-4
 def search(family: Family, k: int, options: Options, criteria: Sequence[Criterion]) -> Solution:
     problem = family.problem
     if k == 1:
-        return family.converge(problem.stats.sum(axis=0, keepdims=True))
+        return family.converge(problem.sufficient.sum(axis=0, keepdims=True))
 
     def from_seeds(rng: Random) -> Ints:
         return seeded(problem.points, problem.weight, k, rng)
@@ -55,14 +55,14 @@ def search(family: Family, k: int, options: Options, criteria: Sequence[Criterio
         return _swap_around(family, family.converge(found[index][1], 1), rngs[-1 - index])
 
     _ = problem.points, family.alone  # computed once, before the threads ask for them
-    found = sorted(options.team.map(run, range(len(starts))), key=lambda start: -start[0])
-    improved = options.team.map(improve, range(min(_CHAINS, len(found))))
+    found = sorted(options.thread_pool.map(run, range(len(starts))), key=lambda start: -start[0])
+    improved = options.thread_pool.map(improve, range(min(_CHAINS, len(found))))
     return family.converge(max(improved, key=lambda s: s.objective).scorer)
 
 
 def _swap_around(family: Family, best: Solution, rng: Random) -> Solution:
     k = len(best.scorer)
-    leaves, width = family.problem.stats.shape
+    leaves, width = family.problem.sufficient.shape
     swaps = int(np.clip(_SWAP_WORK / (leaves * (width + 100) * (k + 8)), 4, 400))
     failures, patience = 0, 10 + 4 * k
     for _ in range(swaps):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, Singles
 from tallytree.cluster.problem import Problem
-from tallytree.jit import kernel
+from tallytree.runtime.arrays import Floats, Ints, Singles
+from tallytree.runtime.jit import kernel
 
 Random = np.random.Generator
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Int32s, Ints
-from tallytree.jit import inner, step, uint32
+from tallytree.runtime.arrays import Codes, Floats, Int32s, Ints
+from tallytree.runtime.jit import inner, step, uint32
 
 
 class Counts(NamedTuple):
@@ -24,19 +24,19 @@ class Counts(NamedTuple):
     modes: Codes  # (columns, entries)
 
 
-class Scratch(NamedTuple):
+class CountScratch(NamedTuple):
     fresh: Codes  # (codes, 1 + entries): zeros between uses, but for the first, a bin for misses
     places: np.ndarray  # of some rows in `fresh`
     most: Floats  # (entries,)
 
 
-def scratch_for(counts: Counts, entries: int, weight: Floats) -> Scratch:
+def scratch_for(counts: Counts, entries: int, weight: Floats) -> CountScratch:
     """A pass over a column's whole table pays only where the rows are not far fewer."""
     sizes = np.diff(counts.offsets)
     codes = sizes[sizes * entries <= 6 * len(weight)].max(initial=0)
     plain = codes and (weight == 1).all()
     fresh = np.zeros((codes if plain else 0, 1 + entries), np.uint16)
-    return Scratch(fresh, np.empty(1024, np.uint32), np.empty(entries))
+    return CountScratch(fresh, np.empty(1024, np.uint32), np.empty(entries))
 
 
 @inner
@@ -80,7 +80,7 @@ def _weigh(line: Floats, code: int, modes: Codes, most: Floats) -> None:
 
 @step
 def tally_column(
-    counts: Counts, j: int, column: Codes, weight: Floats, entry: Int32s, scratch: Scratch
+    counts: Counts, j: int, column: Codes, weight: Floats, entry: Int32s, scratch: CountScratch
 ) -> None:
     """Count column j of every row whose entry is not negative.
 

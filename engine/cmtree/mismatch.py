@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Ints, Singles
-from tallytree.jit import inner
-from tallytree.simd import add_weighted, all_mismatches, drop_matches
+from tallytree.runtime.arrays import Codes, Floats, Ints, Singles
+from tallytree.runtime.jit import inner
+from tallytree.runtime.simd import add_weighted, all_mismatches, drop_matches
 
 
 class Runs(NamedTuple):

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tallytree.arrays import Codes, Floats, blank, padded
-from tallytree.encoding.codes import Coding, positions, stray_index, translate
+from tallytree.encoding.codes import Coding, damaged_index, positions, translate
 from tallytree.encoding.columns import (
     CATEGORICAL,
     NUMERIC,
@@ -21,7 +20,8 @@ from tallytree.encoding.columns import (
     plain,
 )
 from tallytree.errors import TallytreeError
-from tallytree.jit import kernel
+from tallytree.runtime.arrays import Codes, Floats, blank, padded
+from tallytree.runtime.jit import kernel
 
 MOST_ROWS = 65_536
 """In a block, so that a column's indices fit 16 bits."""
@@ -42,24 +42,24 @@ class Chunk:
     weight: Floats
     values: Sequence[pa.Array]
     indices: Sequence[NDArray[Any]]
-    numbers: Sequence[Floats]
+    numeric: Sequence[Floats]
 
     def __len__(self) -> int:
         return len(self.weight)
 
     def __getitem__(self, rows: Any) -> "Chunk":
-        indices, numbers = [a[rows] for a in self.indices], [a[rows] for a in self.numbers]
-        return Chunk(self.weight[rows], self.values, indices, numbers)
+        indices, numeric = [a[rows] for a in self.indices], [a[rows] for a in self.numeric]
+        return Chunk(self.weight[rows], self.values, indices, numeric)
 
     def compact(self) -> "Chunk":
         """A copy whose size does not depend on how the rows were read."""
         pairs = [distinct(*column) for column in zip(self.values, self.indices, strict=True)]
         values, indices = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        return Chunk(self.weight.copy(), values, indices, [a.copy() for a in self.numbers])
+        return Chunk(self.weight.copy(), values, indices, [a.copy() for a in self.numeric])
 
     @property
     def nbytes(self) -> int:
-        return sum(a.nbytes for a in (self.weight, *self.values, *self.indices, *self.numbers))
+        return sum(a.nbytes for a in (self.weight, *self.values, *self.indices, *self.numeric))
 
 
 @dataclass(frozen=True)
@@ -69,30 +69,30 @@ class Block:
     weight: Floats
     values: Sequence[pa.Array]
     indices: Codes  # (categorical columns, rows or more)
-    numbers: Floats  # (numeric columns, rows or more)
+    numeric: Floats  # (numeric columns, rows or more)
 
     def __len__(self) -> int:
         return len(self.weight)
 
     def chunk(self) -> Chunk:
         count = len(self)
-        indices, numbers = list(self.indices[:, :count]), list(self.numbers[:, :count])
-        return Chunk(self.weight, self.values, indices, numbers)
+        indices, numeric = list(self.indices[:, :count]), list(self.numeric[:, :count])
+        return Chunk(self.weight, self.values, indices, numeric)
 
 
 class Converter:
     """Turns the batches of one piece into chunks."""
 
     def __init__(self, plan: Plan) -> None:
-        self._texts, self._numbers = plan.having(CATEGORICAL), plan.having(NUMERIC)
+        self._categorical, self._numeric = plan.having(CATEGORICAL), plan.having(NUMERIC)
         self._weight = plan.weight
         self._last: dict[str, tuple[pa.Array, pa.Array]] = {}
 
     def __call__(self, batch: pa.RecordBatch) -> Chunk:
-        coded = [self._coded(batch.column(column.name), column) for column in self._texts]
-        numbers = [as_numbers(batch.column(column.name), column) for column in self._numbers]
+        coded = [self._coded(batch.column(column.name), column) for column in self._categorical]
+        numeric = [as_numbers(batch.column(column.name), column) for column in self._numeric]
         values, indices = [pair[0] for pair in coded], [pair[1] for pair in coded]
-        return Chunk(self._weights(batch), values, indices, numbers)
+        return Chunk(self._weights(batch), values, indices, numeric)
 
     def _coded(self, array: pa.Array, column: Column) -> tuple[pa.Array, NDArray[Any]]:
         if not isinstance(array, pa.DictionaryArray):
@@ -158,18 +158,18 @@ def pack(chunks: Sequence[Chunk], codings: Mapping[int, Coding] | None = None) -
     weight = np.concatenate([chunk.weight for chunk in chunks])
     count = len(weight)
     indices = blank((len(chunks[0].values), padded(count)), np.uint16)
-    numbers = blank((len(chunks[0].numbers), padded(count)), np.float64)
-    indices[:, count:] = numbers[:, count:] = 0
+    numeric = blank((len(chunks[0].numeric), padded(count)), np.float64)
+    indices[:, count:] = numeric[:, count:] = 0
     values = [
         _pack_column(
             [(chunk.values[j], chunk.indices[j]) for chunk in chunks], line, codings.get(j)
         )
         for j, line in enumerate(indices)
     ]
-    for j, line in enumerate(numbers):
-        np.concatenate([chunk.numbers[j] for chunk in chunks], out=line[:count])
+    for j, line in enumerate(numeric):
+        np.concatenate([chunk.numeric[j] for chunk in chunks], out=line[:count])
         _drop_huge(line)
-    return Block(weight, values, indices, numbers)
+    return Block(weight, values, indices, numeric)
 
 
 def _pack_column(
@@ -198,7 +198,7 @@ def _pack_column(
 def _used(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:
     """Only the values that some row holds, and the indices into those."""
     if len(indices) and not 0 <= indices.min() <= indices.max() < len(values):
-        raise stray_index()
+        raise damaged_index()
     used = np.zeros(len(values), bool)
     used[indices] = True
     return values.filter(used), (np.cumsum(used) - 1).astype(np.uint16)[indices]
@@ -212,6 +212,6 @@ def distinct(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:
 
 
 @kernel
-def _drop_huge(numbers: Floats) -> None:
-    for i in range(len(numbers)):
-        numbers[i] = numbers[i] if abs(numbers[i]) <= HUGE else np.nan
+def _drop_huge(numeric: Floats) -> None:
+    for i in range(len(numeric)):
+        numeric[i] = numeric[i] if abs(numeric[i]) <= HUGE else np.nan

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tallytree.arrays import Codes, Ints
 from tallytree.errors import TallytreeError
-from tallytree.jit import kernel, uint32
+from tallytree.runtime.arrays import Codes, Ints
+from tallytree.runtime.jit import kernel, uint32
 
 OTHER_CODE = 0
 """The code of every value that has none of its own: pooled, or never seen."""
@@ -48,10 +48,10 @@ class Coding:
 def translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> None:
     """Write lookup[indices] to the start of `out`, which may be `indices` itself."""
     if not _translate(indices, lookup, out):
-        raise stray_index()
+        raise damaged_index()
 
 
-def stray_index() -> TallytreeError:
+def damaged_index() -> TallytreeError:
     return TallytreeError(
         "The source is damaged: a row refers to a value that its column's dictionary lacks. "
         "Write it again."

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallytree.arrays import Floats
 from tallytree.errors import TallytreeError
+from tallytree.runtime.arrays import Floats
 
 CATEGORICAL, NUMERIC, LEFT_OUT = "categorical", "numeric", "left out"
 
@@ -36,6 +36,9 @@ class Column:
     reason: str = ""
     chosen: bool = False
     """Whether the user named it, so that it counts even while it is constant."""
+
+    is_id: bool = False
+    """Whether its values seem to name single rows, so that it can go beside their labels."""
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallytree.arrays import Codes, Floats, Ints, sums_by
 from tallytree.encoding.codes import OTHER_CODE, positions
+from tallytree.runtime.arrays import Codes, Floats, Ints, sums_by
 
 MOST_VALUES = 200_000
 """In one dictionary, whatever the budget: every block looks its values up among them."""
 
-TENURE = 2.0
+HYSTERESIS = 2.0
 """How many times as frequent a value must be to take another's code."""
 
 _OVERHEAD = 18
@@ -50,9 +50,9 @@ class Dictionary:
         lengths = pc.binary_length(self.values).fill_null(0).to_numpy()
         return np.asarray(lengths + _OVERHEAD, np.int64)
 
-    def totals(self, tallied: Floats) -> Floats:
+    def totals(self, code_totals: Floats) -> Floats:
         """Each value's weight, given the leaves' total for each code."""
-        return self.pooled + np.where(self.code == OTHER_CODE, 0, tallied[self.code])
+        return self.pooled + np.where(self.code == OTHER_CODE, 0, code_totals[self.code])
 
     def learn(self, values: pa.Array, *weights: Floats) -> list[Floats]:
         """Add the new values, in sorted order. Gives each of `weights` summed by own value."""
@@ -66,7 +66,7 @@ class Dictionary:
             self.pooled = np.pad(self.pooled, (0, len(added)))
         return [sums_by(found, weight, len(self.values)) for weight in weights]
 
-    def recode(self, tallied: Floats, coming: Floats, most_codes: int, most_bytes: int) -> Ints:
+    def recode(self, code_totals: Floats, coming: Floats, most_codes: int, most_bytes: int) -> Ints:
         """Give the codes to the most frequent values, counting the rows that are `coming`.
 
         Gives the new code of each old one.
@@ -74,11 +74,11 @@ class Dictionary:
         held, sizes = self.code != OTHER_CODE, self.sizes
         holds = np.ones(len(held), bool)
         if len(held) > most_codes or sizes.sum() > most_bytes:
-            claim = (self.totals(tallied) + coming) * np.where(held, TENURE, 1)
+            claim = (self.totals(code_totals) + coming) * np.where(held, HYSTERESIS, 1)
             holds = _strongest(claim, sizes, most_codes, most_bytes)
         code = (np.cumsum(holds) * holds).astype(np.uint16)
         moves = np.append(OTHER_CODE, code[held]).astype(np.int64)
-        self.pooled = self.pooled + np.where(holds, 0, coming + held * tallied[self.code])
+        self.pooled = self.pooled + np.where(holds, 0, coming + held * code_totals[self.code])
         self.code = code
         if len(held) > MOST_VALUES or sizes.sum() > most_bytes:
             claim = np.where(holds, np.inf, self.pooled)

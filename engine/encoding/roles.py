@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from math import isfinite
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +37,6 @@ _ID_WORDS = {"id", "key", "uuid", "guid", "nbr", "no", "number", "pk"}
 _CODE_WORDS = {"code", "cd", "zip", "zipcode", "postcode", "postalcode", "plz", "fips", "sku"}
 _CODE_WORDS |= {"type", "category", "status", "postal", "zip5"}
 _UNNAMED = ("column0", "Unnamed: 0")
-_ROW_LABELS = "it is an ID: the row labels of a data frame"
 _PERIODS = "it is a date or time, which would cut the rows into periods"
 _DATE_SPANS = ((10_000, 80_000), (1900_01_01, 2200_01_01))
 """Dates as numbers: a spreadsheet's count of days, and 20240131."""
@@ -45,6 +45,19 @@ _FRACTION = r"^ *[-+]?\d+[.,]\d+ *$"
 
 ASKED = _EXCLUDED, _WEIGHTS, _NOT_CHOSEN = "excluded", "the row weights", "not among those chosen"
 """The reasons for which the user left a column out."""
+
+
+class _Suggestion(NamedTuple):
+    role: str
+    reason: str
+    is_id: bool = False
+
+
+def _id(evidence: str) -> _Suggestion:
+    return _Suggestion(LEFT_OUT, f"it is an ID: {evidence}", is_id=True)
+
+
+_ROW_LABELS = _id("the row labels of a data frame")
 
 Names = Sequence[str] | str | None
 
@@ -92,7 +105,7 @@ def make_plan(
 
     planned = []
     for field in source.schema:
-        name, kind = field.name, kind_of(field.type)
+        name, kind, is_id = field.name, kind_of(field.type), False
         if name in reasons:
             role, reason = LEFT_OUT, reasons[name]
         elif name in named and kind == "nested":
@@ -102,7 +115,7 @@ def make_plan(
         elif name in roles:
             role, reason = roles[name], "as asked"
         else:
-            role, reason = _suggest(field, sample.get(name), source.rows)
+            role, reason, is_id = _suggest(field, sample.get(name), source.rows)
             if mark_constants and name in sample and len(_distinct(sample[name])) < 2:
                 role, reason = (
                     LEFT_OUT,
@@ -111,7 +124,7 @@ def make_plan(
             if role == LEFT_OUT and name in named:
                 role = NUMERIC if kind in ("date", "timestamp", "float") else CATEGORICAL
                 reason = f"as asked, though {reason}"
-        planned.append(Column(name, role, kind, reason, name in named))
+        planned.append(Column(name, role, kind, reason, name in named, is_id))
     return Plan(tuple(planned), weight, weights)
 
 
@@ -140,21 +153,21 @@ def _sample(source: Source, fields: list[pa.Field]) -> dict[str, pa.ChunkedArray
     names = tuple(f.name for f in fields if kind_of(f.type) not in ("nested", "date", "timestamp"))
     if not names:
         return {}
-    texts = frozenset(f.name for f in fields if kind_of(f.type) == "text")
-    table = source.sample(Request(names, texts), min(SAMPLE_ROWS, SAMPLE_CELLS // len(names)))
+    coded = frozenset(f.name for f in fields if kind_of(f.type) == "text")
+    table = source.sample(Request(names, coded), min(SAMPLE_ROWS, SAMPLE_CELLS // len(names)))
     return {name: table[name] for name in names}
 
 
-def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> tuple[str, str]:
+def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> _Suggestion:
     kind = kind_of(field.type)
     if kind == "nested":
-        return LEFT_OUT, "it is nested"
+        return _Suggestion(LEFT_OUT, "it is nested")
     if kind in ("date", "timestamp") or pa.types.is_time(field.type):
-        return LEFT_OUT, _PERIODS
+        return _Suggestion(LEFT_OUT, _PERIODS)
     if re.fullmatch(r"__index_level_\d+__", field.name):
-        return LEFT_OUT, _ROW_LABELS
+        return _ROW_LABELS
     if kind == "boolean":
-        return CATEGORICAL, "true or false"
+        return _Suggestion(CATEGORICAL, "true or false")
     words = re.findall(r"[a-z0-9]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", field.name).lower())
     last = words[-1] if words else ""
     if kind in ("text", "binary"):
@@ -164,14 +177,14 @@ def _suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> tupl
     numbers = numbers[np.isfinite(numbers)]
     # pandas turns whole numbers into floats as soon as one is missing.
     if not len(numbers) or (numbers % 1).any():
-        return NUMERIC, "a quantity"
+        return _Suggestion(NUMERIC, "a quantity")
     if pa.types.is_dictionary(field.type):
-        return CATEGORICAL, "declared as categories"
+        return _Suggestion(CATEGORICAL, "declared as categories")
     dated = words == ["day"] or last in ("date", "dt", "datum") or words[-2:] == ["date", "key"]
     if dated and any(low <= numbers.min() and numbers.max() < high for low, high in _DATE_SPANS):
-        return LEFT_OUT, _PERIODS
+        return _Suggestion(LEFT_OUT, _PERIODS)
     if field.name in _UNNAMED and len(numbers) >= FEWEST_ROWS and (np.diff(numbers) > 0).all():
-        return LEFT_OUT, _ROW_LABELS
+        return _ROW_LABELS
     return _suggest_for_integers(numbers, last, rows or len(values))
 
 
@@ -181,31 +194,35 @@ def _distinct(values: pa.ChunkedArray) -> pa.Array:
     return pc.unique(pa.chunked_array(seen)) if seen else pa.array([])
 
 
-def _suggest_for_text(values: pa.ChunkedArray, last_word: str) -> tuple[str, str]:
+def _suggest_for_text(values: pa.ChunkedArray, last_word: str) -> _Suggestion:
     present, distinct = len(values) - values.null_count, _distinct(values).drop_null()
     if present >= FEWEST_ROWS and last_word not in _CODE_WORDS:
         spelled = distinct.cast(pa.large_binary())
         length = pc.mean(pc.binary_length(spelled)).as_py() or 0
         if length > 50 and len(distinct) > 0.5 * present:
-            return LEFT_OUT, "it is free text: long values, most of them different"
+            return _Suggestion(LEFT_OUT, "it is free text: long values, most of them different")
         if len(distinct) > 0.95 * present:
             if pc.mean(pc.match_substring_regex(spelled, _FRACTION)).as_py() > 0.5:
-                return LEFT_OUT, "it holds numbers as text; clean it, or cast it in a query"
-            return LEFT_OUT, "it is an ID: nearly every value is different"
+                return _Suggestion(
+                    LEFT_OUT, "it holds numbers as text; clean it, or cast it in a query"
+                )
+            return _id("nearly every value is different")
     if last_word in _ID_WORDS and len(distinct) > max(0.5 * present, 4):
-        return LEFT_OUT, "it is an ID: named like one, and most values are different"
-    return CATEGORICAL, f"{len(distinct):,} different values in the sample"
+        return _id("named like one, and most values are different")
+    return _Suggestion(CATEGORICAL, f"{len(distinct):,} different values in the sample")
 
 
-def _suggest_for_integers(numbers: np.ndarray, last_word: str, rows: int) -> tuple[str, str]:
+def _suggest_for_integers(numbers: np.ndarray, last_word: str, rows: int) -> _Suggestion:
     distinct, span = len(np.unique(numbers)), np.ptp(numbers) + 1
     if last_word in _ID_WORDS and distinct > max(0.5 * len(numbers), 4):
-        return LEFT_OUT, "it is an ID: named like one, and most values are different"
+        return _id("named like one, and most values are different")
     if last_word in _ID_WORDS | _CODE_WORDS:
-        return CATEGORICAL, "whole numbers, named like a code"
+        return _Suggestion(CATEGORICAL, "whole numbers, named like a code")
     if len(numbers) >= FEWEST_ROWS:
         if distinct == len(numbers) and span <= 4 * rows:
-            return LEFT_OUT, "it is an ID: a run of whole numbers that never repeat"
+            return _id("a run of whole numbers that never repeat")
         if 1 < span <= NARROW:
-            return CATEGORICAL, f"{distinct} whole numbers in a narrow range: codes or ratings"
-    return NUMERIC, "whole numbers, taken as a quantity"
+            return _Suggestion(
+                CATEGORICAL, f"{distinct} whole numbers in a narrow range: codes or ratings"
+            )
+    return _Suggestion(NUMERIC, "whole numbers, taken as a quantity")

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, Singles, blank, ratio
 from tallytree.birch.features import (
     MEAN,
     SCALED_MEAN,
@@ -21,7 +20,8 @@ from tallytree.birch.features import (
     SQUARES,
     coordinate,
 )
-from tallytree.jit import inner, kernel
+from tallytree.runtime.arrays import Floats, Ints, Singles, blank, ratio
+from tallytree.runtime.jit import inner, kernel
 
 KNEE = 4.0
 REACH = 6.0
@@ -84,7 +84,7 @@ def rescale(moments: Floats, old: Scale, new: Scale) -> None:
 
 
 @inner
-def _bend(u: float, knee: float) -> float:
+def _compress(u: float, knee: float) -> float:
     beyond = abs(u) - knee
     return np.copysign(knee + beyond / (1 + beyond / REACH), u) if beyond > 0 else u
 
@@ -109,5 +109,5 @@ def scale_columns(
             for i in range(len(line)):
                 line[i] = np.copysign(gain * np.log(1 + abs(line[i])), line[i])
         for i in range(len(line)):
-            line[i] = _bend(line[i], knee)
+            line[i] = _compress(line[i], knee)
             weighted[i] = coordinate(line[i], factor)

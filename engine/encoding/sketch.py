@@ -5,13 +5,14 @@ column, for a stream that cannot be read twice, and after an update or a merge.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
 from tallytree.encoding.scale import KNEE, Scale
+from tallytree.runtime.arrays import Floats, Ints
 
-SCALES = ("standard", "mad", "none")
+ScaleName = Literal["standard", "mad", "none"]
 
 _TINY = 1e-140
 
@@ -23,7 +24,7 @@ class Sketch:
     values: Floats  # (columns, rows)
     weight: Floats
     priority: Floats
-    bar: float  # the highest priority that was left out
+    priority_threshold: float  # the highest priority of a row that was left out
     low: Floats  # NaN until a value is seen
     high: Floats
 
@@ -38,17 +39,19 @@ class Sketch:
         return self.values.nbytes + 2 * self.weight.nbytes + 2 * self.low.nbytes
 
     def join(self, other: "Sketch", most: int) -> "Sketch":
-        bar = max(self.bar, other.bar)
-        rivals = np.flatnonzero(other.priority > bar)
+        priority_threshold = max(self.priority_threshold, other.priority_threshold)
+        rivals = np.flatnonzero(other.priority > priority_threshold)
         priority = np.concatenate([self.priority, other.priority[rivals]])
         if len(priority) > most:
-            bar = max(bar, float(np.partition(priority, -most - 1)[-most - 1]))
-        kept = priority > bar
+            priority_threshold = max(
+                priority_threshold, float(np.partition(priority, -most - 1)[-most - 1])
+            )
+        kept = priority > priority_threshold
         return Sketch(
             np.hstack([self.values, other.values[:, rivals]])[:, kept],
             np.concatenate([self.weight, other.weight[rivals]])[kept],
             priority[kept],
-            bar,
+            priority_threshold,
             np.fmin(self.low, other.low),
             np.fmax(self.high, other.high),
         )
@@ -64,7 +67,7 @@ class Sketch:
         return bool((np.abs(below - here) > 0.08).any())
 
     def scale(self, method: str) -> Scale:
-        weight = np.maximum(self.weight, self.bar)
+        weight = np.maximum(self.weight, self.priority_threshold)
         fitted = [
             _fit(values, weight, low, high, method)
             for values, low, high in zip(self.values, self.low, self.high, strict=True)

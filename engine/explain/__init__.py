@@ -1,1 +1,1 @@
-"""Segments for people and warehouses: descriptions, the report and SQL."""
+"""Segments for people: descriptions, the report, and comparing two models."""

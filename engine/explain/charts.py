@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.cluster.hierarchy import dendrogram
 
-from tallytree.arrays import Floats, ratio
-from tallytree.cluster import hierarchy
-from tallytree.leaves import membership
-from tallytree.segments import Segments
+from tallytree.cluster.segments import Segments
+from tallytree.leaves.stats import membership
+from tallytree.runtime.arrays import Floats, ratio
 
 _COLOURS = (
     *("#2f6db5", "#c8570f", "#2a8548", "#c23349", "#7d54b3", "#8a5a3c", "#b8448f"),
@@ -31,7 +30,7 @@ def colour(number: int) -> str:
 
 def leaf_map(segments: Segments) -> str:
     """The leaves, seen from the side that shows the segments farthest apart."""
-    weight = segments.leaves.tallies.weight
+    weight = segments.leaves.stats.weight
     points = segments.problem.points.T
     members = membership(segments.group, len(segments)) * weight
     sizes = members.sum(axis=1)
@@ -44,21 +43,20 @@ def leaf_map(segments: Segments) -> str:
     plane = np.pad(plane, ((0, 0), (0, 2 - plane.shape[1])))
 
     dots = np.argsort(-weight, kind="stable")[:: -(-len(weight) // _MOST_DOTS)]
-    numbers = np.append(segments.numbers, -1)[segments.group[dots]]
+    labels = np.append(segments.labels, -1)[segments.group[dots]]
     axes = _axes(9, 5.2)
     x, y = (points[dots] @ plane).T
     areas = 3 + np.minimum(25_000 * weight[dots] / weight[dots].sum(), 500)
-    axes.scatter(x, y, areas, [colour(n) for n in numbers], alpha=0.45, linewidths=0)
+    axes.scatter(x, y, areas, [colour(n) for n in labels], alpha=0.45, linewidths=0)
     for segment in np.argsort(-sizes)[: min(np.count_nonzero(sizes), _MOST_NUMBERS)]:
-        _badge(axes, centres[segment] @ plane, segments.numbers[segment])
+        _badge(axes, centres[segment] @ plane, segments.labels[segment])
     axes.set_axis_off()
     return _address(axes)
 
 
-def merges(segments: Segments) -> str:
+def merges(segments: Segments, linkage: Floats) -> str:
     """A hierarchy's dendrogram, from its segments up."""
-    linkage, k = hierarchy.linkage(hierarchy.path_of(segments.details)), len(segments)
-    owner = segments.owner.tolist()
+    k, owner = len(segments), segments.owner.tolist()
     for child in linkage[:, 0]:
         owner.append(owner[int(child)])
     axes = _axes(9, 3.6)
@@ -67,7 +65,7 @@ def merges(segments: Segments) -> str:
         k,
         "lastp",
         ax=axes,
-        leaf_label_func=lambda node: str(segments.numbers[owner[node]]),
+        leaf_label_func=lambda node: str(segments.labels[owner[node]]),
         leaf_font_size=10 if k < 30 else 7,
         link_color_func=lambda _: _COLOURS[0],
         no_labels=k > 100,

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, ratio
 from tallytree.birch.features import MEAN, SEEN, SQUARES
+from tallytree.cluster.segments import Segments
 from tallytree.explain.describe import Segment, describe
 from tallytree.explain.display import Grid, Shown
 from tallytree.explain.likeness import Shared, shared_columns
-from tallytree.explain.match import forerunners
+from tallytree.explain.match import predecessors
 from tallytree.explain.wording import amount, count, joined, percent, several, short
-from tallytree.segments import Segments
+from tallytree.runtime.arrays import Floats, Ints, ratio
 
 STEADY = 0.05
 """A segment whose share changed by less than this part of itself neither grew nor shrank."""
@@ -98,9 +98,9 @@ def _cells(change: Change) -> list[str]:
 
 def comparison(old: Segments, new: Segments) -> Comparison:
     columns = list(shared_columns(old, new))
-    found, before, after = forerunners(old, new, columns), describe(old), describe(new)
+    found, before, after = predecessors(old, new, columns), describe(old), describe(new)
     left = {segment.number: segment for segment in before.segments}
-    origin = dict(zip(new.numbers.tolist(), np.append(old.numbers, -1)[found], strict=True))
+    origin = dict(zip(new.labels.tolist(), np.append(old.labels, -1)[found], strict=True))
     noise = sum(1 / _sample_size(model) for model in (old, new))
     changes = [_change(left.pop(origin[now.number], None), now, noise) for now in after.segments]
     changes += [
@@ -108,12 +108,12 @@ def comparison(old: Segments, new: Segments) -> Comparison:
         for was in left.values()
     ]
     drifts = sorted(
-        (_drift(column, found, new.tallies.weight) for column in columns),
+        (_drift(column, found, new.stats.weight) for column in columns),
         key=lambda drift: -drift.distance,
     )
     both = {drift.column for drift in drifts}
     only_old, only_new = (
-        [c.name for c in (*layout.texts, *layout.numbers) if c.name not in both]
+        [c.name for c in (*layout.categorical, *layout.numeric) if c.name not in both]
         for layout in (old.leaves.layout, new.leaves.layout)
     )
     return Comparison(before.rows, after.rows, changes, drifts, only_old, only_new)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tallytree.cluster.segments import Segments
 from tallytree.encoding.columns import LEFT_OUT
 from tallytree.explain.display import Cell, Grid, Shown
 from tallytree.explain.naming import findings, names, null_columns, ranked
 from tallytree.explain.profiles import profiles
 from tallytree.explain.traits import WEAKEST, Trait, outcome
 from tallytree.explain.wording import count, joined, percent, several, short
-from tallytree.reduced import as_counts
-from tallytree.segments import Segments
+from tallytree.leaves.reduced import as_counts
 
 MOST_TRAITS = 8
 _SHOWN = 5
@@ -90,23 +90,23 @@ def _lines(segment: Segment) -> list[str]:
 def titles(segments: Segments) -> list[str]:
     """Each segment's name, in the order of the fit."""
     named = {segment.number: segment.name for segment in describe(segments).segments}
-    return [named[number] for number in segments.numbers.tolist()]
+    return [named[number] for number in segments.labels.tolist()]
 
 
 def describe(segments: Segments) -> Description:
     layout, total = segments.leaves.layout, segments.total
-    columns = profiles(layout, segments.tallies, total)
+    columns = profiles(layout, segments.stats, total)
     found = findings(segments, columns)
     chosen, others = zip(*(ranked(segments, *pair) for pair in enumerate(found)), strict=True)
-    named, weight = names(segments, found, chosen), segments.tallies.weight
+    named, weight = names(segments, found, chosen), segments.stats.weight
     *rows, everyone = as_counts(np.append(weight, total.weight)).tolist()
-    rules = _rules(segments) if segments.method == "click" else {}
+    rules = _rules(segments)
 
     def one(segment: int) -> Segment:
         traits = [f.trait for f in (*chosen[segment], *others[segment])]
         profiled = (outcome(column, segment) for column in columns if not column.clustered)
         return Segment(
-            number := int(segments.numbers[segment]),
+            number := int(segments.labels[segment]),
             named[segment],
             rows[segment],
             rows[segment] / everyone,
@@ -118,21 +118,19 @@ def describe(segments: Segments) -> Description:
 
     importance = {c.column.name: c.importance for c in columns if c.clustered}
     return Description(
-        segments.method,
+        segments.method.name,
         everyone,
         everyone - sum(rows) if columns[0].sizes[-1] else 0,
         segments.everyone is not None,
-        [one(segment) for segment in np.argsort(segments.numbers).tolist()],
+        [one(segment) for segment in np.argsort(segments.labels).tolist()],
         dict(sorted(importance.items(), key=lambda pair: -pair[1])),
         {c.name: c.reason for c in layout.plan.columns if c.role == LEFT_OUT},
     )
 
 
 def _rules(segments: Segments) -> dict[int, str]:
-    from tallytree.cluster.click.rules import rules_of
-
     boxes: dict[int, list[str]] = {}
-    for rule in rules_of(segments.details, segments.active, segments.numbers):
+    for rule in segments.rules or ():
         boxes.setdefault(rule.cluster, []).append(rule.text)
     return {
         number: joined([f"({text})" for text in texts], "or", 4) if texts[1:] else texts[0]

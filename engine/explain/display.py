@@ -13,8 +13,8 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from tallytree.explain.terminal import plain
 from tallytree.explain.wording import count, percent, several, short
+from tallytree.runtime.terminal import plain
 
 
 @dataclass(frozen=True)

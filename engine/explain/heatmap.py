@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import rel_entr
 
-from tallytree.arrays import Floats, Ints
 from tallytree.birch.features import SEEN
 from tallytree.explain.profiles import Categories, Profile, Quantities
 from tallytree.explain.traits import WEAKEST
 from tallytree.explain.wording import percent
+from tallytree.runtime.arrays import Floats, Ints
 
 MOST_COLUMNS = 25
 _MOST_VALUES = 6

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallytree.arrays import Floats, ratio
 from tallytree.birch.features import MEAN, SEEN, SQUARES
+from tallytree.cluster.segments import Segments
 from tallytree.encoding.columns import Column
 from tallytree.explain.wording import RARE, label
-from tallytree.leaves import membership
-from tallytree.segments import Segments
+from tallytree.leaves.stats import membership
+from tallytree.runtime.arrays import Floats, ratio
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ def _distance(overlap: Floats) -> Floats:
 def shared_columns(old: Segments, new: Segments) -> Iterator[Shared]:
     before, after = old.leaves.layout, new.leaves.layout
     clustered = {*old.active.layout.plan.read} & {*new.active.layout.plan.read}
-    texts = {column.name: j for j, column in enumerate(after.texts)}
-    for i, column in enumerate(before.texts):
-        if (j := texts.get(column.name)) is not None:
+    categorical = {column.name: j for j, column in enumerate(after.categorical)}
+    for i, column in enumerate(before.categorical):
+        if (j := categorical.get(column.name)) is not None:
             yield Shared(column, column.name in clustered, *_lined_up((old, i), (new, j)))
-    numbers = {column.name: j for j, column in enumerate(after.numbers)}
-    for i, column in enumerate(before.numbers):
-        if (j := numbers.get(column.name)) is not None:
+    numeric = {column.name: j for j, column in enumerate(after.numeric)}
+    for i, column in enumerate(before.numeric):
+        if (j := numeric.get(column.name)) is not None:
             least = np.nan_to_num(np.fmin(before.low[i], after.low[j]))
             sides = _on_one_scale((old, i), (new, j), least=float(least))
             yield Shared(column, column.name in clustered, ["missing", "present"], *sides)
@@ -83,12 +83,12 @@ def _on_one_scale(*pair: tuple[Segments, int], least: float) -> Iterator[Side]:
 
     Far from that origin it is a Gaussian. Near it, a long tail cannot hide a change in the bulk.
     """
-    cells = [np.vstack([s.tallies.moments[:, j], s.total.moments[:, j]]) for s, j in pair]
+    cells = [np.vstack([s.stats.moments[:, j], s.total.moments[:, j]]) for s, j in pair]
     means = np.concatenate([c[c[:, SEEN] > 0, MEAN] for c in cells])
     least = means.min(initial=least)
     margin = 0.05 * (max(c[-1, MEAN] for c in cells) - least)
     for (segments, _), moments in zip(pair, cells, strict=True):
-        seen, weight = moments[:, SEEN], np.append(segments.tallies.weight, segments.total.weight)
+        seen, weight = moments[:, SEEN], np.append(segments.stats.weight, segments.total.weight)
         height = np.maximum(moments[:, MEAN] - least, 0) + (margin if margin > 0 else 1.0)
         variance = np.log1p((np.sqrt(ratio(moments[:, SQUARES], seen)) / height) ** 2)
         counts = np.column_stack([np.maximum(weight - seen, 0), seen])
@@ -99,7 +99,7 @@ def _lined_up(*pair: tuple[Segments, int]) -> tuple[list[str], Side, Side]:
     """A value that one model may have pooled with its rare ones is pooled for both."""
     own = [[RARE, *map(label, s.leaves.layout.values[j].to_pylist())] for s, j in pair]
     counts = [
-        np.vstack([s.tallies.counts, s.total.counts])[:, s.leaves.layout.slots(j)] for s, j in pair
+        np.vstack([s.stats.counts, s.total.counts])[:, s.leaves.layout.slots(j)] for s, j in pair
     ]
     limits = [{*names} for names, table in zip(own, counts, strict=True) if table[-1, 0] > 0]
     labels = [name for name in dict.fromkeys(own[0] + own[1]) if all(name in s for s in limits)]

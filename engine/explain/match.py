@@ -10,20 +10,20 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from tallytree.arrays import Floats, Ints
+from tallytree.cluster.segments import Segments
 from tallytree.errors import TallytreeError, listing
 from tallytree.explain.describe import titles
 from tallytree.explain.likeness import Shared, Side, shared_columns
-from tallytree.segments import Segments
+from tallytree.runtime.arrays import Floats, Ints
 
 CLOSER = 0.5
 """The greatest distance between one segment's two versions, over that to the nearest other."""
 
 NEXT = "next_number"
-"""In a model's details: no segment of its forerunners had this number, or a higher one."""
+"""In a model's details: no segment of its predecessors had this number, or a higher one."""
 
 
-def forerunners(old: Segments, new: Segments, columns: Sequence[Shared]) -> Ints:
+def predecessors(old: Segments, new: Segments, columns: Sequence[Shared]) -> Ints:
     """For each new segment, the old one that it continues, or -1."""
     columns = [column for column in columns if column.clustered]
     if not columns:
@@ -57,15 +57,15 @@ def _gaps(column: Shared, one: Side, other: Side) -> Floats:
 
 def matched(new: Segments, old: Segments) -> Segments:
     """The number of a segment that went is never given out again."""
-    found = forerunners(old, new, list(shared_columns(old, new)))
+    found = predecessors(old, new, list(shared_columns(old, new)))
     recorded = old.details.get(NEXT)
-    first = max(int(old.numbers.max()) + 1, recorded if isinstance(recorded, int) else 0)
-    fresh = [s for s in np.argsort(-new.tallies.weight, kind="stable") if found[s] < 0]
-    numbers, before = old.numbers[found], titles(old)
-    numbers[fresh] = first + np.arange(len(fresh))
+    first = max(int(old.labels.max()) + 1, recorded if isinstance(recorded, int) else 0)
+    fresh = [s for s in np.argsort(-new.stats.weight, kind="stable") if found[s] < 0]
+    labels, before = old.labels[found], titles(old)
+    labels[fresh] = first + np.arange(len(fresh))
     names = tuple(
         old.names[was] or own or before[was] if was >= 0 else own
         for own, was in zip(new.names, found.tolist(), strict=True)
     )
     details = new.details | {NEXT: first + len(fresh)}
-    return replace(new, numbers=numbers, names=names, details=details, matched=True)
+    return replace(new, labels=labels, names=names, details=details, matched=True)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tallytree.arrays import Floats, ratio
+from tallytree.cluster.segments import Segments
 from tallytree.explain.profiles import Categories, Quantities
 from tallytree.explain.traits import WEAKEST, Finding, best_finding
 from tallytree.explain.wording import joined, short
-from tallytree.segments import Segments
+from tallytree.runtime.arrays import Floats, ratio
 
 _CANDIDATES = 32
 _LONG = 100
@@ -44,13 +44,13 @@ def ranked(
 ) -> tuple[list[Finding], list[Finding]]:
     """The traits for the name, in the order in which they narrow it down; and the best others."""
     found = sorted(found, key=lambda f: -f.trait.strength * f.appeal)[:_CANDIDATES]
-    tallies, own = segments.leaves.tallies, segments.group == segment
+    stats, own = segments.leaves.stats, segments.group == segment
     if not found or not own.any():
         return found[:2], found[2:]
-    held = np.array([f.profile.held(tallies, f.places) for f in found])
+    held = np.array([f.profile.held(stats, f.places) for f in found])
     appeal = np.array([f.appeal for f in found])
     worth = appeal * [f.trait.strength for f in found]
-    fitting, order, likeness = tallies.weight, list[int](), _likeness(held, tallies.weight)
+    fitting, order, likeness = stats.weight, list[int](), _likeness(held, stats.weight)
     for least in _LEAST_GAINS:
         gains = _gains(held, fitting, own) * appeal
         best, length = int(gains.argmax()), sum(len(found[i].phrase) for i in order)
@@ -91,13 +91,13 @@ def names(
 ) -> list[str]:
     """The user's name for each segment, or else one that no other segment has."""
     taken, result = {name for name in segments.names if name}, list(segments.names)
-    for segment in np.argsort(segments.numbers):
+    for segment in np.argsort(segments.labels):
         if result[segment] is None:
             name = _name(chosen[segment], null_columns(found[segment]))
             if not name:
                 name = "all rows" if len(segments) == 1 else "nothing stands out"
             if name in taken:
-                name = f"{name} #{segments.numbers[segment]}"
+                name = f"{name} #{segments.labels[segment]}"
             result[segment] = name
             taken.add(name)
     return [name or "" for name in result]

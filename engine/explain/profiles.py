@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc, betaincinv, entr, rel_entr
 
-from tallytree.arrays import Floats, Ints, ratio
 from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
 from tallytree.encoding.columns import Column
 from tallytree.encoding.scale import Scale
 from tallytree.explain.wording import RARE, amount, label
-from tallytree.leaves import Layout, Tallies
+from tallytree.leaves.stats import GroupStats, Layout
+from tallytree.runtime.arrays import Floats, Ints, ratio
 
 BINS = 40
 
@@ -65,9 +65,9 @@ class Categories(Profile):
     def label(self, slot: int) -> str:
         return label(self.values[slot - 1]) if slot else RARE
 
-    def held(self, tallies: Tallies, places: Ints) -> Floats:
+    def held(self, stats: GroupStats, places: Ints) -> Floats:
         """For each group of rows, the share that lies in some places of `counts`."""
-        return ratio(tallies.counts[:, self.slots.start + places].sum(axis=1), tallies.weight)
+        return ratio(stats.counts[:, self.slots.start + places].sum(axis=1), stats.weight)
 
 
 @dataclass(frozen=True)
@@ -114,22 +114,24 @@ class Quantities(Profile):
     def say(self, value: float) -> str:
         return amount(value, self.column, self.deviations[-1])
 
-    def held(self, tallies: Tallies, places: Ints) -> Floats:
+    def held(self, stats: GroupStats, places: Ints) -> Floats:
         """As for categories. The places are the first alone, or a run of the others."""
-        cells = tallies.moments[:, self.j]
-        present = ratio(cells[:, SEEN], tallies.weight)
+        cells = stats.moments[:, self.j]
+        present = ratio(cells[:, SEEN], stats.weight)
         if places[0] == 0:
             return 1 - present
         bounds = np.array([-np.inf, *self.edges, np.inf])[[places[0] - 1, places[-1]]]
         return np.asarray(present * np.diff(_below(cells, self.ends, bounds))[:, 0])
 
 
-def profiles(layout: Layout, groups: Tallies, total: Tallies) -> list[Categories | Quantities]:
+def profiles(
+    layout: Layout, groups: GroupStats, total: GroupStats
+) -> list[Categories | Quantities]:
     """Of all the layout's columns, in the source's order. `total` may hold more than `groups`."""
     unplaced = max(total.weight[0] - groups.weight.sum(), 0.0)
     unplaced *= unplaced > 1e-9 * total.weight[0]
     weights, found = layout.plan.column_weights, dict[str, Categories | Quantities]()
-    for j, column in enumerate(layout.texts):
+    for j, column in enumerate(layout.categorical):
         slots, clustered = layout.slots(j), weights.get(column.name, 1) > 0
         counts = groups.counts[:, slots]
         rest = np.maximum(total.counts[0, slots] - counts.sum(axis=0), 0) * bool(unplaced)
@@ -138,7 +140,7 @@ def profiles(layout: Layout, groups: Tallies, total: Tallies) -> list[Categories
             column, j, clustered, np.vstack([counts, rest]), values, slots
         )
     limits = np.nan_to_num(layout.scale.apply(np.stack([layout.low, layout.high], axis=1)))
-    for j, column in enumerate(layout.numbers):
+    for j, column in enumerate(layout.numeric):
         own, everyone = groups.moments[:, j], total.moments[0, j]
         cells = np.vstack([own, _remainder(own, everyone) * bool(unplaced)])
         # Rows that were measured later can lie outside the range that the summary saw.

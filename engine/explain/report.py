@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tallytree.atomic import check_output, locked, replacing
+from tallytree.cluster.segments import Segments
 from tallytree.explain import charts
 from tallytree.explain.describe import describe
 from tallytree.explain.display import templates
 from tallytree.explain.heatmap import heat_map
 from tallytree.explain.profiles import Quantities, profiles
 from tallytree.explain.trust import blurred, stability
-from tallytree.segments import Segments
+from tallytree.runtime.atomic import check_output, locked, replacing
 
 MOST_SEGMENTS = 100
 """Only this many, the largest, get a profile and a place in the heat map."""
@@ -25,29 +25,29 @@ def write_report(segments: Segments, path: str | Path) -> None:
 
 
 def _page(segments: Segments) -> str:
-    leaves, numbers, description = segments.leaves, segments.numbers, describe(segments)
-    largest = np.argsort(-segments.tallies.weight, kind="stable")[:MOST_SEGMENTS]
-    shown = largest[np.argsort(numbers[largest])]
-    columns = profiles(leaves.layout, segments.tallies, segments.total)
+    leaves, labels, description = segments.leaves, segments.labels, describe(segments)
+    largest = np.argsort(-segments.stats.weight, kind="stable")[:MOST_SEGMENTS]
+    shown = largest[np.argsort(labels[largest])]
+    columns = profiles(leaves.layout, segments.stats, segments.total)
     choice, stable = segments.details.get("choice"), stability(segments)
-    merged = segments.method == "hierarchical" and len(segments) > 1
+    merges = segments.method.dendrogram if len(segments) > 1 else None
     pooled = leaves.total.counts[0, leaves.layout.offsets[:-1]] / leaves.total.weight[0]
     template = templates().get_template("report.html")
     return template.render(
         about=description,
-        shown=[s for s in description.segments if s.number in numbers[shown]],
+        shown=[s for s in description.segments if s.number in labels[shown]],
         colour=charts.colour,
         numeric={c.column.name: c for c in columns if isinstance(c, Quantities)},
-        place={number: index for index, number in enumerate(numbers.tolist())},
+        place={number: index for index, number in enumerate(labels.tolist())},
         heat=heat_map(columns, shown),
         leaf_map=charts.leaf_map(segments),
-        merges=merged and charts.merges(segments),
+        merges=merges and charts.merges(segments, merges(segments.details).linkage()),
         choice=choice,
         evidence=choice and charts.evidence(choice["evidence"], len(segments)),
-        takes_k=segments.method not in ("click", "scikit-learn"),
+        takes_k=segments.method.takes_k,
         n_rows=leaves.n_rows,
         n_leaves=len(leaves),
         blurred=blurred(segments),
-        pooled={c.name: s for c, s in zip(leaves.layout.texts, pooled, strict=True) if s > 0},
+        pooled={c.name: s for c, s in zip(leaves.layout.categorical, pooled, strict=True) if s > 0},
         stability=stable,
     )

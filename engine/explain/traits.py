@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
 from tallytree.birch.features import SEEN
 from tallytree.explain.profiles import BINS, Categories, Profile, Quantities
 from tallytree.explain.wording import RARE, as_data, joined, percent, short
+from tallytree.runtime.arrays import Floats, Ints
 
 WEAKEST = 0.02
 """A trait below this strength is not worth a reader's time."""

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallytree.arrays import Floats, ratio
 from tallytree.birch.features import SCALED_SQUARES
-from tallytree.cluster.methods import METHODS
+from tallytree.cluster.fitting import fit_segments
+from tallytree.cluster.segments import Segments
 from tallytree.errors import TallytreeError
-from tallytree.fitting import fit_segments
 from tallytree.label.evaluate import agreement
-from tallytree.leaves import Tallies
-from tallytree.segments import Segments
+from tallytree.leaves.stats import GroupStats
+from tallytree.runtime.arrays import Floats, ratio
 
 REFITS = 3
 
@@ -32,25 +31,25 @@ def blurred(segments: Segments) -> float:
     """
     problem = segments.problem
 
-    def variation(tallies: Tallies) -> float:
-        pure = ratio(tallies.counts**2, tallies.weight[:, None])
-        mixed = ((tallies.counts - pure) @ problem.slot_weight).sum()
-        return float(mixed + (tallies.moments[..., SCALED_SQUARES] @ problem.number_weight).sum())
+    def variation(stats: GroupStats) -> float:
+        pure = ratio(stats.counts**2, stats.weight[:, None])
+        mixed = ((stats.counts - pure) @ problem.slot_weight).sum()
+        return float(mixed + (stats.moments[..., SCALED_SQUARES] @ problem.numeric_weight).sum())
 
     active = segments.active
-    return float(np.clip(ratio(variation(active.tallies), variation(active.total)), 0, 1))
+    return float(np.clip(ratio(variation(active.stats), variation(active.total)), 0, 1))
 
 
 def stability(segments: Segments) -> Stability | None:
     """Fit the same leaves again from other seeds. None where the seed plays no part."""
-    method, k, options = METHODS.get(segments.method), len(segments), segments.options
-    if not method or not method.takes_k or k == 1 or options.get("init") is not None:
+    method, k, options = segments.method, len(segments), segments.options
+    if not method.takes_k or k == 1 or options.get("init") is not None:
         return None
     scores, overlaps = [], []
     for attempt in range(1, REFITS + 1):
         seed = (options.get("seed", 0) + attempt) % 2**63
         try:
-            other = fit_segments(segments.leaves, k, segments.method, **options | {"seed": seed})
+            other = fit_segments(segments.leaves, k, method.name, **options | {"seed": seed})
         except TallytreeError:
             # From this seed there are no k such segments, which is the utmost disagreement.
             group = np.zeros_like(segments.group)

@@ -6,7 +6,7 @@ from math import floor, isfinite, log10
 from typing import Any
 
 from tallytree.encoding.columns import Column
-from tallytree.explain.terminal import plain
+from tallytree.runtime.terminal import plain
 
 RARE = "(rare values)"
 """Stands for the values that have no count of their own."""

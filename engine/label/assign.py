@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Ints
+from tallytree.cluster.segments import Segments
 from tallytree.connectors import Piece, Request, Source, open_sink
 from tallytree.label.folder import part_name, replacing_folder
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, scan
-from tallytree.parallel import Team
-from tallytree.reduced import free_name
+from tallytree.leaves.reduced import free_name
+from tallytree.runtime.arrays import Ints
+from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import Progress, all_pieces, request_for
 from tallytree.scan.remote import in_order, ranges
-from tallytree.segments import Segments
 from tallytree.storage import envelope
 from tallytree.storage.models import segments_from, segments_record
 
@@ -77,7 +77,7 @@ def write_here(
     target: Any,
     table: str | None,
     overwrite: bool,
-    team: Team,
+    thread_pool: ThreadPool,
     progress: Progress | None,
 ) -> Assigned:
     request = request_for(segments.active.layout.plan, source, output.keep)
@@ -85,7 +85,7 @@ def write_here(
     with open_sink(target, schema, table=table, overwrite=overwrite, source=source) as sink:
         totals = _no_counts(segments)
         with closing(
-            _labelled(segments, all_pieces(source), request, output, schema, team)
+            _labelled(segments, all_pieces(source), request, output, schema, thread_pool)
         ) as batches:
             for batch, counts in batches:
                 sink.write(batch)
@@ -133,8 +133,8 @@ def _write_range(
 ) -> Ints:
     segments = segments_from(envelope.from_bytes(packed))
     totals = _no_counts(segments)
-    with Team(1) as team, open_sink(path, schema) as sink:
-        for batch, counts in _labelled(segments, pieces, request, output, schema, team):
+    with ThreadPool(1) as thread_pool, open_sink(path, schema) as sink:
+        for batch, counts in _labelled(segments, pieces, request, output, schema, thread_pool):
             sink.write(batch)
             totals += counts
     return totals
@@ -142,7 +142,7 @@ def _write_range(
 
 def _no_counts(segments: Segments) -> Ints:
     """Zeros for what `_labelled` counts."""
-    return np.zeros(2 + len(segments.active.layout.texts), np.int64)
+    return np.zeros(2 + len(segments.active.layout.categorical), np.int64)
 
 
 def _labelled(
@@ -151,7 +151,7 @@ def _labelled(
     request: Request,
     output: Output,
     schema: pa.Schema,
-    team: Team,
+    thread_pool: ThreadPool,
 ) -> Generator[tuple[pa.RecordBatch, Ints], None, None]:
     """Each batch of output, with its rows, its unlabelled rows, and its unseen values by column."""
     labeller = Labeller.of(segments)
@@ -170,12 +170,12 @@ def _labelled(
         counts = np.array([len(batch), np.count_nonzero(labels < 0), *batch.unseen])
         return pa.RecordBatch.from_arrays(columns, schema.names), counts
 
-    return scan(segments.active, pieces, request, work, team, output.keep)
+    return scan(segments.active, pieces, request, work, thread_pool, output.keep)
 
 
 def _report(segments: Segments, totals: Ints, column: str) -> Assigned:
     rows, unlabelled, *unseen = totals.tolist()
-    texts = segments.active.layout.texts
+    categorical = segments.active.layout.categorical
     return Assigned(
-        rows, unlabelled, {c.name: n for c, n in zip(texts, unseen, strict=True) if n}, column
+        rows, unlabelled, {c.name: n for c, n in zip(categorical, unseen, strict=True) if n}, column
     )

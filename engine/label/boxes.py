@@ -8,21 +8,21 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from tallytree.arrays import Codes, Floats, Ints, Mask
-from tallytree.cluster.click.cliques import to_lifts
-from tallytree.cluster.click.draws import Draws
-from tallytree.cluster.click.effort import Effort
-from tallytree.cluster.click.mining import Found, mine
-from tallytree.cluster.click.space import Space
-from tallytree.cluster.click.table import Table, Words
+from tallytree.cluster.methods.click.box_index import BoxIndex, Words
+from tallytree.cluster.methods.click.cliques import to_lifts
+from tallytree.cluster.methods.click.draws import Draws
+from tallytree.cluster.methods.click.effort import Effort
+from tallytree.cluster.methods.click.mining import DenseBoxes, mine
+from tallytree.cluster.methods.click.space import Space
 from tallytree.cluster.scorer import Scorer
+from tallytree.cluster.segments import Segments, by_size
 from tallytree.errors import no_rows
-from tallytree.jit import kernel
 from tallytree.label.labeller import Labeller
-from tallytree.label.refine import Passes, measure, with_tallies
+from tallytree.label.refine import Passes, measure, with_stats
 from tallytree.label.rows import Batch, Scanner
-from tallytree.leaves import membership
-from tallytree.segments import Segments, by_size
+from tallytree.leaves.stats import membership
+from tallytree.runtime.arrays import Codes, Floats, Ints, Mask
+from tallytree.runtime.jit import kernel
 
 Result = TypeVar("Result")
 
@@ -74,16 +74,16 @@ class RowCounts:
 
     def supports(self, boxes: Mask, effort: Effort) -> Floats:
         offsets = self.space.offsets
-        parts = self._pass(lambda *rows: Table.of_rows(offsets, *rows).supports(boxes))
+        parts = self._pass(lambda *rows: BoxIndex.of_rows(offsets, *rows).supports(boxes))
         return sum(parts, np.zeros(len(boxes)))
 
-    def table_for(self, boxes: Mask) -> Table | None:
+    def table_for(self, boxes: Mask) -> BoxIndex | None:
         # Two of MOST_KINDS kinds share a 64-bit signature about once in 10^10 tables.
         tokens = np.random.default_rng(0).bit_generator.random_raw(len(boxes))
         offsets, columns = self.space.offsets, len(self.space.sizes)
 
         def kinds_in(codes: Codes, weight: Floats) -> _Kinds:
-            signature = Table.of_rows(offsets, codes, weight).signatures(boxes, tokens)
+            signature = BoxIndex.of_rows(offsets, codes, weight).signatures(boxes, tokens)
             return _Kinds(signature, weight, codes).folded()
 
         held = _Kinds(np.empty(0, np.uint64), np.empty(0), np.empty((columns, 0), np.uint16))
@@ -91,7 +91,7 @@ class RowCounts:
             held = _Kinds._make(np.hstack([held[i], more[i]]) for i in range(3)).folded()
             if len(held.weight) > MOST_KINDS or held.codes.size > _MOST_CELLS:
                 return None
-        return Table.of_rows(offsets, held.codes, held.weight)
+        return BoxIndex.of_rows(offsets, held.codes, held.weight)
 
 
 @kernel
@@ -106,14 +106,14 @@ def _count_pairs(offsets: Ints, codes: Codes, weight: Floats, pairs: Floats) -> 
 
 def refined_boxes(segments: Segments, passes: Passes) -> Segments:
     """The same search on the rows. A cluster whose boxes stay as they were keeps its name."""
-    old = Found.of(segments.details)
+    old = DenseBoxes.of(segments.details)
     new = mine(RowCounts(Space.of(segments.problem), passes), old.search)
     before = {boxes: cluster for cluster, boxes in enumerate(_boxes_by_cluster(old))}
     was = [before.get(boxes) for boxes in _boxes_by_cluster(new)]
     matched = segments.matched and None not in was
     fresh = replace(
         segments,
-        numbers=segments.numbers[np.array(was)] if matched else np.arange(new.k),
+        labels=segments.labels[np.array(was)] if matched else np.arange(new.k),
         names=tuple(None if cluster is None else segments.names[cluster] for cluster in was),
         details=new.details(),
         matched=matched,
@@ -122,10 +122,10 @@ def refined_boxes(segments: Segments, passes: Passes) -> Segments:
     if segments.owner[-1] >= 0:
         scorer, owner = _always_a_box(scorer, owner)
     fresh = _scored_by(fresh, scorer, owner)
-    return with_tallies(fresh, measure(fresh, scorer, None, passes).tallies)
+    return with_stats(fresh, measure(fresh, scorer, None, passes).stats)
 
 
-def _boxes_by_cluster(found: Found) -> list[frozenset[bytes]]:
+def _boxes_by_cluster(found: DenseBoxes) -> list[frozenset[bytes]]:
     clusters = (found.boxes[found.cluster == cluster] for cluster in range(found.k))
     return [frozenset(box.tobytes() for box in boxes) for boxes in clusters]
 
@@ -137,10 +137,8 @@ def _always_a_box(scorer: Scorer, owner: Ints) -> tuple[Scorer, Ints]:
 
 def _scored_by(segments: Segments, scorer: Scorer, owner: Ints) -> Segments:
     group = Draws(segments.active, segments.options.get("seed", 0)).groups(scorer, owner)
-    tallies = segments.leaves.tallies.grouped(group, len(segments))
-    return replace(
-        segments, scorer=scorer, owner=owner, group=group, tallies=tallies, everyone=None
-    )
+    stats = segments.leaves.stats.grouped(group, len(segments))
+    return replace(segments, scorer=scorer, owner=owner, group=group, stats=stats, everyone=None)
 
 
 def with_nearest(segments: Segments) -> Segments:
@@ -150,15 +148,15 @@ def with_nearest(segments: Segments) -> Segments:
 
 
 def memberships(segments: Segments, scanner: Scanner) -> pa.ChunkedArray:
-    labeller, numbers = Labeller.of(segments), np.sort(segments.numbers).astype(np.int32)
-    ranks = np.append(by_size(-segments.numbers), -1)[segments.owner]
+    labeller, labels = Labeller.of(segments), np.sort(segments.labels).astype(np.int32)
+    ranks = np.append(by_size(-segments.labels), -1)[segments.owner]
     into = membership(ranks, len(segments)).T
 
     def lists(batch: Batch) -> list[pa.Array]:
         parts = []
         for _, scores in labeller.scores(batch):
             held = (sparse.csr_array(scores == 0) @ into).sorted_indices()
-            parts.append(pa.ListArray.from_arrays(held.indptr, numbers[held.indices]))
+            parts.append(pa.ListArray.from_arrays(held.indptr, labels[held.indices]))
         return parts
 
     chunks = [part for parts in scanner(segments.active, lists) for part in parts]

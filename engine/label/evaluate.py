@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Floats, ratio
 from tallytree.cluster.family import posterior
+from tallytree.cluster.segments import Segments
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
 from tallytree.errors import TallytreeError, no_rows
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, Scanner
+from tallytree.runtime.arrays import Floats, ratio
 from tallytree.scan.reading import request_for
-from tallytree.segments import Segments
 
 MOST_CLASSES = 10_000
 
@@ -37,7 +37,7 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
 
     def work(batch: Batch) -> tuple[Floats, dict[tuple[int, Any], float]]:
         best, top = labeller.components(batch)
-        for span, scores in labeller.scores(batch) if segments.method == "mixture" else ():
+        for span, scores in labeller.scores(batch) if segments.method.probabilistic else ():
             top[span] = posterior(scores)[1]
         weights, labels = batch.rows.weight, segments.label_of[best]
         totals = np.array([len(batch), weights.sum(), top @ weights, weights[labels < 0].sum()])
@@ -58,10 +58,8 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
     if not total:
         raise no_rows(source.label)
     result: dict[str, Any] = {"rows": int(rows), "unlabelled_share": unlabelled / total}
-    if segments.method == "mixture":
-        result["log_likelihood"] = score / total
-    elif segments.method in ("kmodes", "kmeans", "kprototypes"):
-        result["cost"] = -score / total
+    if objective := segments.method.objective:
+        result[objective] = (score if segments.method.probabilistic else -score) / total
     result["silhouette"] = silhouette(segments)
     return result | (agreement(_matrix(cells)) if extra else {})
 
@@ -118,16 +116,16 @@ def silhouette(segments: Segments) -> float | None:
     """The leaves' mean silhouette, by weight; None for fewer than two segments.
 
     The distance is mismatches plus half the squared scaled distance. Its mean between the rows of
-    a leaf and those of a segment follows exactly from their tallies.
+    a leaf and those of a segment follows exactly from their statistics.
     """
     problem, inside = segments.problem, segments.group >= 0
     used, group = np.unique(segments.group[inside], return_inverse=True)
     if len(used) < 2:
         return None
-    stats = problem.stats[inside]
-    sums = np.eye(len(used))[group].T @ stats
-    mine, theirs = problem.split(stats), problem.split(sums)
-    known = problem.by_column(mine.counts) * problem.text_weight
+    lines = problem.sufficient[inside]
+    sums = np.eye(len(used))[group].T @ lines
+    mine, theirs = problem.split(lines), problem.split(sums)
+    known = problem.by_column(mine.counts) * problem.categorical_weight
     apart = (
         known @ problem.by_column(theirs.counts).T
         - (mine.counts * problem.slot_weight) @ theirs.counts.T
@@ -137,7 +135,7 @@ def silhouette(segments: Segments) -> float | None:
         (mine.seen, theirs.squares, 0.5),
         (mine.sums, theirs.sums, -1.0),
     ):
-        apart += factor * (one * problem.number_weight) @ other.T
+        apart += factor * (one * problem.numeric_weight) @ other.T
     own = np.arange(len(group)), group
     within = ratio(apart[own], np.maximum(theirs.weight[group] - 1, 0))
     apart[own] = np.inf

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tallytree.atomic import check_output, locked, temporary_for, writing
 from tallytree.errors import TallytreeError
+from tallytree.runtime.atomic import check_output, locked, temporary_for, writing
 
 
 def part_name(number: int) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, Mask, ratio
 from tallytree.cluster.family import posterior
 from tallytree.cluster.scorer import Scorer
+from tallytree.cluster.segments import Segments
 from tallytree.encoding.codes import OTHER_CODE
 from tallytree.label.rows import Batch
-from tallytree.leaves import membership
-from tallytree.segments import Segments
+from tallytree.leaves.stats import membership
+from tallytree.runtime.arrays import Floats, Ints, Mask, ratio
 
 _SCORES_AT_ONCE = 1 << 19
 
@@ -27,7 +27,7 @@ class Labeller:
     def of(segments: Segments) -> "Labeller":
         return Labeller(segments, segments.scorer)
 
-    def strangers(self, batch: Batch) -> Mask | None:
+    def unknown_rows(self, batch: Batch) -> Mask | None:
         """The rows, if any, of which nothing is known: every category unseen, and no number."""
         if not len(batch.unseen) or not batch.unseen.all():
             return None
@@ -35,11 +35,11 @@ class Labeller:
         return np.asarray(unseen & np.isnan(batch.rows.scaled[:, : len(batch)]).all(axis=0))
 
     def components(self, batch: Batch) -> tuple[Ints, Floats]:
-        """Each row's best component, -1 for a stranger, and the best score."""
+        """Each row's best component, -1 for an unknown row, and the best score."""
         rows, offsets = batch.rows, self.segments.active.layout.offsets
         best, top = self.scorer.best(offsets, rows.points.codes, rows.scaled, len(batch))
-        if (strangers := self.strangers(batch)) is not None:
-            best[strangers] = -1
+        if (unknown_rows := self.unknown_rows(batch)) is not None:
+            best[unknown_rows] = -1
         return best, top
 
     def labels(self, batch: Batch) -> np.ndarray:
@@ -59,7 +59,7 @@ class Labeller:
     def probabilities(self, batch: Batch) -> Floats:
         """Of shape (rows, segments), the segments in the order of their numbers."""
         segments = self.segments
-        ranks = np.argsort(np.argsort(segments.numbers))
+        ranks = np.argsort(np.argsort(segments.labels))
         into = membership(ranks[segments.owner], len(segments)).T
         return np.vstack([posterior(scores)[0] @ into for _, scores in self.scores(batch)])
 
@@ -67,12 +67,12 @@ class Labeller:
         """From 0 to 1: a mixture's probability, else how far the runner-up segment lags."""
         confidence, owner = np.ones(len(batch)), self.segments.owner
         for span, scores in self.scores(batch):
-            if self.segments.method == "mixture":
+            if self.segments.method.probabilistic:
                 confidence[span] = posterior(scores)[0].max(axis=1)
             elif (owner != owner[0]).any():
                 rivals = owner != owner[scores.argmax(axis=1)][:, None]
                 first, second = scores.max(axis=1), np.where(rivals, scores, -np.inf).max(axis=1)
                 confidence[span] = ratio(first - second, np.maximum(np.abs(second), first - second))
-        if (strangers := self.strangers(batch)) is not None:
-            confidence[strangers] = 0
+        if (unknown_rows := self.unknown_rows(batch)) is not None:
+            confidence[unknown_rows] = 0
         return confidence

@@ -1,4 +1,4 @@
-"""Further passes over the rows: Lloyd's steps or EM, and exact tallies for each segment."""
+"""Further passes over the rows: Lloyd's steps or EM, and exact statistics for each segment."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,15 +6,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Ints
 from tallytree.cluster.family import TOLERANCE, Family, posterior
 from tallytree.cluster.scorer import Scorer
+from tallytree.cluster.segments import Segments, by_size
 from tallytree.errors import no_rows
-from tallytree.jit import kernel
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, Scanner
-from tallytree.leaves import Tallies
-from tallytree.segments import Segments, by_size
+from tallytree.leaves.stats import GroupStats
+from tallytree.runtime.arrays import Codes, Floats, Ints
+from tallytree.runtime.jit import kernel
 from tallytree.tree.entries import Points, Rows, add_rows, column_count, new_entries
 
 Result = TypeVar("Result")
@@ -30,7 +30,7 @@ class Passes:
 
     def __init__(self, segments: Segments, scanner: Scanner) -> None:
         self._leaves, self._scanner = segments.leaves, scanner
-        self._texts, self.slots, self.numbers = segments.leaves.positions(
+        self._categorical, self.slots, self.numeric = segments.leaves.positions(
             segments.active.layout.plan.read
         )
         self._held: list[Batch] | None = None
@@ -42,7 +42,7 @@ class Passes:
 
     def __call__(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         if self._held is not None:
-            yield from self._scanner.team.stream(work, self._held)
+            yield from self._scanner.thread_pool.stream(work, self._held)
             return
         held: list[Batch] | None = [] if self._first else None
         size, self._first = 0, False
@@ -56,15 +56,17 @@ class Passes:
 
     def active(self, batch: Batch) -> Batch:
         """The batch in the layout of `segments.active`."""
-        (weight, (codes, coords), raw, scaled), texts, numbers = (
+        (weight, (codes, coords), raw, scaled), categorical, numeric = (
             batch.rows,
-            self._texts,
-            self.numbers,
+            self._categorical,
+            self.numeric,
         )
-        if (len(texts), len(numbers)) == (len(codes), len(raw)):
+        if (len(categorical), len(numeric)) == (len(codes), len(raw)):
             return batch
-        rows = Rows(weight, Points(codes[texts], coords[numbers]), raw[numbers], scaled[numbers])
-        return Batch(rows, batch.extra, batch.unseen[texts])
+        rows = Rows(
+            weight, Points(codes[categorical], coords[numeric]), raw[numeric], scaled[numeric]
+        )
+        return Batch(rows, batch.extra, batch.unseen[categorical])
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Measured:
 
     scorer: Scorer
     objective: float
-    tallies: Tallies
+    stats: GroupStats
     """By segment, and last the rows in none."""
 
     sums: Floats
@@ -81,10 +83,10 @@ class Measured:
 
 
 def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: Passes) -> Measured:
-    """Without a family, only the tallies are of use."""
+    """Without a family, only `stats` is of use."""
     labeller, layout, k = Labeller(segments, scorer), segments.leaves.layout, len(segments)
     segment_of = np.append(segments.owner, -1) % (k + 1)
-    width = segments.problem.stats.shape[1]
+    width = segments.problem.sufficient.shape[1]
 
     def work(batch: Batch) -> tuple[Ints, Rows, float, Floats]:
         active, weight = passes.active(batch), batch.rows.weight
@@ -100,12 +102,12 @@ def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: P
             _gather(*gather, 0, np.maximum(best, 0), (best >= 0)[:, None].astype(float), sums)
         return np.where(weight > 0, segment_of[best], -1), batch.rows, float(top @ weight), sums
 
-    entries = new_entries(k + 1, layout.offsets, np.ones(len(layout.numbers)))
+    entries = new_entries(k + 1, layout.offsets, np.ones(len(layout.numeric)))
     objective, sums = 0.0, np.zeros((width, len(scorer) if family else 0))
     for segment, rows, score, more in passes(work):
         add_rows(rows, segment, entries, k + 1, 0, column_count(entries))
         objective, sums = objective + score, sums + more
-    return Measured(scorer, objective, Tallies.of(entries, k + 1), sums.T)
+    return Measured(scorer, objective, GroupStats.of(entries, k + 1), sums.T)
 
 
 def refined(
@@ -122,19 +124,19 @@ def refined(
         problem.split(sums).counts[:, problem.total.counts[0] == 0] = 0
         trial = measure(segments, family.estimate(sums), family, passes)
         gain = trial.objective - best.objective
-        if gain <= 0 or ((trial.tallies.weight == 0) & (best.tallies.weight > 0))[:-1].any():
+        if gain <= 0 or ((trial.stats.weight == 0) & (best.stats.weight > 0))[:-1].any():
             break
         best = trial
         if gain < TOLERANCE * abs(best.objective):
             break
-    return with_tallies(replace(segments, scorer=best.scorer), best.tallies)
+    return with_stats(replace(segments, scorer=best.scorer), best.stats)
 
 
-def with_tallies(segments: Segments, measured: Tallies) -> Segments:
-    """The segments with the exact tallies of a pass."""
-    tallies = measured.grouped(np.append(np.arange(len(segments)), -1), len(segments))
-    numbers = segments.numbers if segments.matched else by_size(tallies.weight)
-    return replace(segments, tallies=tallies, everyone=measured.total(), numbers=numbers)
+def with_stats(segments: Segments, measured: GroupStats) -> Segments:
+    """The segments with the exact statistics of a pass."""
+    stats = measured.grouped(np.append(np.arange(len(segments)), -1), len(segments))
+    numeric = segments.labels if segments.matched else by_size(stats.weight)
+    return replace(segments, stats=stats, everyone=measured.total(), labels=numeric)
 
 
 @kernel
@@ -149,7 +151,7 @@ def _gather(
     sums: Floats,
 ) -> None:
     """Add row first + i to the components from start[i] on, in the given shares."""
-    numbers, width = scaled.shape[0], shares.shape[1]
+    numeric, width = scaled.shape[0], shares.shape[1]
     for index in range(len(start)):
         row, mine, span = first + index, shares[index], slice(start[index], start[index] + width)
         for c in range(width):
@@ -158,10 +160,10 @@ def _gather(
             line = sums[0 if j < 0 else 1 + offsets[j] + codes[j, row], span]
             for c in range(width):
                 line[c] += mine[c]
-        for j in range(numbers):
+        for j in range(numeric):
             power = 1.0
             for order in range(0 if np.isnan(scaled[j, row]) else 3):
-                line = sums[1 + offsets[-1] + order * numbers + j, span]
+                line = sums[1 + offsets[-1] + order * numeric + j, span]
                 for c in range(width):
                     line[c] += mine[c] * power
                 power *= scaled[j, row]

@@ -1,20 +1,20 @@
 """A source's rows in a model's codes and scaled units, batch by batch."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.arrays import Ints, blank, padded
-from tallytree.connectors import Piece, Request, Source
+from tallytree.connectors import Piece, ReadOptions, Request, Source, open_source
 from tallytree.encoding.blocks import Chunk, Converter, pack
 from tallytree.encoding.codes import OTHER_CODE, Coding, translate
 from tallytree.encoding.scale import scale_columns
-from tallytree.leaves import Leaves
-from tallytree.parallel import Team
+from tallytree.leaves.stats import Leaves
+from tallytree.runtime.arrays import Ints, blank, padded
+from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import Progress, all_pieces, read, request_for
 from tallytree.tree.entries import Points, Rows
 
@@ -45,7 +45,7 @@ class Coder:
 
     def __call__(self, chunk: Chunk, extra: pa.RecordBatch) -> Batch:
         block, count = pack([replace(chunk, values=(), indices=())]), len(chunk)
-        raw, codes = block.numbers, blank((len(self._codings), padded(count)), np.uint16)
+        raw, codes = block.numeric, blank((len(self._codings), padded(count)), np.uint16)
         codes[:, count:] = 0
         unseen = np.zeros(len(codes), np.int64)
         for j, coding in enumerate(self._codings):
@@ -63,7 +63,7 @@ def scan(
     pieces: Iterable[Piece],
     request: Request,
     work: Callable[[Batch], Result],
-    team: Team,
+    thread_pool: ThreadPool,
     extra: Sequence[str] = (),
 ) -> Generator[Result, None, None]:
     """Run `work` on every batch, on all threads, and give the results in row order."""
@@ -73,8 +73,8 @@ def scan(
         convert = Converter(leaves.layout.plan)
         return lambda batch: (convert(batch), batch.select(extra))
 
-    with closing(read(pieces, request, converter, team)) as chunks:
-        yield from team.stream(lambda item: work(coder(*item)), chunks)
+    with closing(read(pieces, request, converter, thread_pool)) as chunks:
+        yield from thread_pool.stream(lambda item: work(coder(*item)), chunks)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Scanner:
     """Passes over one open source."""
 
     source: Source
-    team: Team
+    thread_pool: ThreadPool
     progress: Progress | None = None
 
     def __call__(
@@ -90,10 +90,27 @@ class Scanner:
     ) -> Generator[Result, None, None]:
         request, done = request_for(leaves.layout.plan, self.source, extra), 0
         pieces = all_pieces(self.source)
-        counted = scan(leaves, pieces, request, lambda b: (len(b), work(b)), self.team, extra)
+        counted = scan(
+            leaves, pieces, request, lambda b: (len(b), work(b)), self.thread_pool, extra
+        )
         with closing(counted):
             for count, result in counted:
                 done += count
                 if self.progress:
                     self.progress(done, self.source.rows)
                 yield result
+
+
+class ScanOptions(ReadOptions, total=False):
+    """The options of every pass over rows. `tallytree.summarize` describes them."""
+
+    threads: int | None
+    progress: Progress | None
+
+
+@contextmanager
+def scanning(
+    source: Any, threads: int | None = None, progress: Progress | None = None, **reading: Any
+) -> Iterator[Scanner]:
+    with open_source(source, **reading) as opened, ThreadPool(threads) as thread_pool:
+        yield Scanner(opened, thread_pool, progress)

@@ -1,4 +1,4 @@
-"""Drawing the items of iterators ahead of their consumer, as tasks of a team."""
+"""Drawing the items of iterators ahead of their consumer, as tasks of a thread pool."""
 
 import threading
 from collections import deque
@@ -6,13 +6,13 @@ from collections.abc import Generator, Iterable, Iterator
 from itertools import islice
 from typing import Generic, TypeVar
 
-from tallytree.parallel import Task, Team
+from tallytree.runtime.threads import Task, ThreadPool
 
 Item = TypeVar("Item")
 
 
 def ahead(
-    streams: Iterable[Iterator[Item]], team: Team, *, width: int, depth: int
+    streams: Iterable[Iterator[Item]], thread_pool: ThreadPool, *, width: int, depth: int
 ) -> Generator[Item, None, None]:
     """Chain the streams in order, while `width` of them each run up to `depth` items ahead."""
     waiting = iter(streams)
@@ -20,7 +20,7 @@ def ahead(
     try:
         while True:
             for items in islice(waiting, width - len(running)):
-                running.append(_Stream(items, team, depth))
+                running.append(_Stream(items, thread_pool, depth))
                 running[-1].go_on()
             if not running:
                 return
@@ -37,8 +37,8 @@ class _Stream(Generic[Item]):
     Between bursts the helper is free for long enough to take shares of the kernels.
     """
 
-    def __init__(self, items: Iterator[Item], team: Team, depth: int) -> None:
-        self._items, self._team, self._depth = items, team, depth
+    def __init__(self, items: Iterator[Item], thread_pool: ThreadPool, depth: int) -> None:
+        self._items, self._team, self._depth = items, thread_pool, depth
         self._tasks: deque[Task[list[Item]]] = deque()
         self._lock, self._drawing = threading.Lock(), False
 

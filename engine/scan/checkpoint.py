@@ -2,15 +2,15 @@
 
 import logging
 import signal
-import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
-from types import FrameType
-from typing import Any, Self
+from typing import Self
 
+from tallytree.builder.state import State
 from tallytree.errors import TallytreeError
+from tallytree.runtime.signals import on_stop_signals
 from tallytree.scan.run import Run
-from tallytree.state import State
 from tallytree.storage.summaries import save_state
 
 EVERY = 60.0
@@ -28,28 +28,24 @@ class Checkpoints:
         self._path, self._start, self._every = path, start, every
         self._due = time.monotonic() + every
         self._signal: int | None = None
-        self._handlers: dict[int, Any] = {}
+        self._handling = ExitStack()
         self.written = False
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._handlers[number] = signal.signal(number, self._note)
+        self._handling.enter_context(on_stop_signals(self._note))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._release()
 
-    def _note(self, number: int, _: FrameType | None) -> None:
+    def _note(self, number: int) -> None:
         pressing, self._signal = self._signal is not None, number
         if pressing:
             self._release()
 
     def _release(self) -> None:
         """Put the handlers back, and hand them a signal that has been waiting."""
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+        self._handling.close()
         number, self._signal = self._signal, None
         if number is not None:
             signal.raise_signal(number)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tallytree.connectors import Piece, Request, Source
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
 from tallytree.errors import no_such
-from tallytree.parallel import Team
+from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.ahead import ahead
 
 Item = TypeVar("Item")
@@ -41,7 +41,7 @@ def read(
     pieces: Iterable[Piece],
     request: Request,
     converter: Callable[[Piece], Callable[[pa.RecordBatch], Item]],
-    team: Team,
+    thread_pool: ThreadPool,
 ) -> Generator[Item, None, None]:
     """Each batch of each piece, through a converter made for that piece."""
 
@@ -52,8 +52,10 @@ def read(
                 yield convert(batch)
 
     # An open piece holds pages of every column, so wide tables have fewer open at once.
-    width = min(team.threads, _MOST_READERS, max(1, _OPEN_COLUMNS // max(1, len(request.columns))))
-    return ahead(map(stream, pieces), team, width=width, depth=2)
+    width = min(
+        thread_pool.threads, _MOST_READERS, max(1, _OPEN_COLUMNS // max(1, len(request.columns)))
+    )
+    return ahead(map(stream, pieces), thread_pool, width=width, depth=2)
 
 
 def all_pieces(source: Source) -> Iterator[Piece]:

@@ -12,16 +12,16 @@ from itertools import islice
 from math import isqrt
 from typing import Any, TypeVar
 
+from tallytree.builder.builder import SummaryBuilder
+from tallytree.builder.settings import Settings
 from tallytree.connectors import Piece, Request, Source
 from tallytree.connectors.failures import explained
 from tallytree.encoding.columns import Plan
 from tallytree.errors import TallytreeError
-from tallytree.parallel import Team
+from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.feed import Count, Feed
-from tallytree.settings import Settings
 from tallytree.storage import envelope
-from tallytree.storage.tallies import tally_from, tally_record
-from tallytree.tally import Tally
+from tallytree.storage.builders import builder_from, builder_record
 
 Result = TypeVar("Result")
 
@@ -82,34 +82,34 @@ def in_order(
             future.cancel()
 
 
-def tally_remotely(
+def build_remotely(
     feed: Feed, pieces: Iterable[Piece], count: Count, executor: Executor, source: Source
 ) -> Generator[None, None, None]:
     """Like `Feed.steps`, yielding after each range and while it waits for one."""
     feed.flush()
-    settings = feed.tally.budget.settings
+    settings = feed.builder.budget.settings
     jobs = ((taken, feed.plan, feed.request, settings) for taken in ranges(pieces, source))
-    with closing(in_order(executor, _tally_range, jobs)) as results:
+    with closing(in_order(executor, _build_range, jobs)) as results:
         for result in results:
             if result:
                 (taken, *_), (packed, rows) = result
                 for piece, piece_rows in zip(taken, rows, strict=True):
                     count(piece, piece_rows)
-                feed.tally.absorb(tally_from(envelope.from_bytes(packed), settings, feed.plan))
+                feed.builder.absorb(builder_from(envelope.from_bytes(packed), settings, feed.plan))
             yield
 
 
-def _tally_range(
+def _build_range(
     pieces: list[Piece], plan: Plan, request: Request, settings: Settings
 ) -> tuple[bytes, list[int]]:
-    """Runs on a worker's one thread. Gives the range's tally, and the rows of each piece."""
+    """Runs on a worker's one thread. Gives the range's builder, and the rows of each piece."""
     rows = dict.fromkeys(map(id, pieces), 0)
 
     def count(piece: Piece, more: int) -> None:
         rows[id(piece)] += more
 
-    feed = Feed(plan, request, Tally.empty(settings, plan), None)
-    with Team(1) as team:
-        deque(feed.steps(pieces, count, team), maxlen=0)
+    feed = Feed(plan, request, SummaryBuilder.empty(settings, plan), None)
+    with ThreadPool(1) as thread_pool:
+        deque(feed.steps(pieces, count, thread_pool), maxlen=0)
     feed.flush()
-    return envelope.to_bytes(tally_record(feed.tally, plan)), list(rows.values())
+    return envelope.to_bytes(builder_record(feed.builder, plan)), list(rows.values())

@@ -9,16 +9,16 @@ from uuid import uuid4
 
 import numpy as np
 
+from tallytree.builder.ledger import Input, new_parts
+from tallytree.builder.state import State, Unfinished
 from tallytree.connectors import Piece, Source
 from tallytree.encoding.blocks import Chunk
 from tallytree.encoding.columns import CATEGORICAL, kind_of
 from tallytree.errors import TallytreeError
-from tallytree.ledger import Record, new_parts
-from tallytree.parallel import Team
+from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.feed import Feed
 from tallytree.scan.reading import Progress, request_for
-from tallytree.scan.remote import tally_remotely
-from tallytree.state import State, Unfinished
+from tallytree.scan.remote import build_remotely
 
 log = logging.getLogger("tallytree")
 
@@ -53,13 +53,13 @@ class Run:
             )
 
         self._read = np.zeros(len(fresh), np.int64)
-        """Rows by part that have left the readers, which run ahead of the tally."""
+        """Rows by part that have left the readers, which run ahead of the builder."""
         self._tail: Chunk | None = None
         if resumed is None:
             state.settled = None if fresh else state.settled
-            self._tally, self._tail = state.tally.copy(), state.tail
+            self._builder, self._tail = state.builder.copy(), state.tail
         else:
-            self._tally = resumed.tally
+            self._builder = resumed.builder
             self._read[: len(resumed.records)] = self._rows_done(resumed)
 
     def _rows_done(self, resumed: Unfinished) -> list[int]:
@@ -78,20 +78,20 @@ class Run:
 
     def snapshot(self) -> Unfinished | None:
         """The run as it stands, or None where it could not be carried on from here."""
-        left = self._tally.position - self._state.n_rows
+        left = self._builder.position - self._state.n_rows
         taken = np.diff(np.minimum(np.cumsum(self._read), left), prepend=0)
         started = int(np.flatnonzero(taken).max(initial=-1)) + 1
         records = self._counted(taken[:started])
         if not records or not self._parts[started - 1].resumable:
             return None
-        return Unfinished(self._tally, records) if all(r.fingerprint for r in records) else None
+        return Unfinished(self._builder, records) if all(r.fingerprint for r in records) else None
 
-    def _counted(self, rows: np.ndarray) -> list[Record]:
+    def _counted(self, rows: np.ndarray) -> list[Input]:
         return [replace(r, rows=int(n)) for r, n in zip(self._records, rows, strict=False)]
 
     def finish(
         self,
-        team: Team,
+        thread_pool: ThreadPool,
         executor: Executor | None,
         progress: Progress | None,
         between_blocks: Callable[["Run"], None] | None = None,
@@ -111,15 +111,15 @@ class Run:
         def count(piece: Piece, rows: int) -> None:
             self._read[owners[id(piece)]] += rows
 
-        feed = Feed(self._state.plan, self._request, self._tally, self._tail)
+        feed = Feed(self._state.plan, self._request, self._builder, self._tail)
         if executor is None:
-            steps = feed.steps(pieces(), count, team)
+            steps = feed.steps(pieces(), count, thread_pool)
         else:
-            steps = tally_remotely(feed, pieces(), count, executor, self._source)
+            steps = build_remotely(feed, pieces(), count, executor, self._source)
         with closing(steps):
             for _ in steps:
                 if progress:
-                    progress(self._tally.position - self._state.n_rows, total)
+                    progress(self._builder.position - self._state.n_rows, total)
                 if between_blocks:
                     between_blocks(self)
         if progress:
@@ -131,4 +131,4 @@ class Run:
             for r in self._counted(self._read)
         ]
         ledger = [*self._state.ledger, *records]
-        return State(self._state.plan, self._tally.at_rest(), feed.tail, ledger)
+        return State(self._state.plan, self._builder.at_rest(), feed.tail, ledger)

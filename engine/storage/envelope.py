@@ -22,11 +22,12 @@ import msgpack
 import numpy as np
 import pyarrow as pa
 
-from tallytree.atomic import replacing
 from tallytree.errors import BrokenInvariant, TallytreeError, require
+from tallytree.runtime.atomic import replacing
+from tallytree.storage.migrations import migrated
 
-VERSION = 1
-Record = dict[str, Any]
+VERSION = 2
+Document = dict[str, Any]
 
 _MAGIC = msgpack.packb("tallytree")
 _CHUNK = 1 << 20
@@ -36,23 +37,23 @@ _MOST_INFLATION = 1040
 """zlib cannot do better, so a file that claims more is refused before anything is allocated."""
 
 
-def write(path: str | Path, document: Record) -> None:
+def write(path: str | Path, document: Document) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         _dump(document, file)
 
 
-def to_bytes(document: Record) -> bytes:
+def to_bytes(document: Document) -> bytes:
     buffer = io.BytesIO()
     _dump(document, buffer)
     return buffer.getvalue()
 
 
-def from_bytes(packed: bytes) -> Record:
+def from_bytes(packed: bytes) -> Document:
     return _parse(io.BytesIO(packed), "A worker's result")
 
 
 @contextmanager
-def reading(path: str | Path) -> Iterator[Record]:
+def reading(path: str | Path) -> Iterator[Document]:
     """Give a file's document. Whatever goes wrong in making sense of it means it is damaged."""
     name = repr(str(path))
     try:
@@ -81,7 +82,7 @@ def _damaged(name: str, how: str) -> TallytreeError:
     return TallytreeError(f"{name} is damaged ({how}). Restore a copy, or make it again.")
 
 
-def _dump(document: Record, file: BinaryIO) -> None:
+def _dump(document: Document, file: BinaryIO) -> None:
     digest, arrays = hashlib.sha256(), []
 
     def put(packed: bytes) -> None:
@@ -102,7 +103,7 @@ def _dump(document: Record, file: BinaryIO) -> None:
     file.write(msgpack.packb(digest.digest()))
 
 
-def _parse(file: BinaryIO, name: str) -> Record:
+def _parse(file: BinaryIO, name: str) -> Document:
     size = _verify(file, name)
     arrays: list[np.ndarray] = []
     allowance = size * _MOST_INFLATION
@@ -125,15 +126,15 @@ def _parse(file: BinaryIO, name: str) -> Record:
             f"{name} has format version {version}, from a newer tallytree; this one reads up to "
             f"{VERSION}. Upgrade tallytree."
         )
-    require(version == VERSION, "the format version exists")
-    document: Record = objects.unpack()
+    require(version in range(1, VERSION + 1), "the format version exists")
+    document: Document = objects.unpack()
     for array in tuple(arrays):
         data = array.reshape(-1).view(np.uint8)
         for start in range(0, len(data), _CHUNK):
             chunk = zlib.decompressobj().decompress(objects.unpack(), _CHUNK)
             require(len(chunk) == min(_CHUNK, len(data) - start), "chunks fill their array")
             data[start : start + _CHUNK] = np.frombuffer(chunk, np.uint8)
-    return document
+    return migrated(document, version)
 
 
 def _verify(file: BinaryIO, name: str) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, TYPES, Column, Plan
 from tallytree.encoding.scale import Scale
 from tallytree.errors import require
-from tallytree.storage.envelope import Record
+from tallytree.storage.envelope import Document
 
 _AS_INTEGERS = {"date": pa.int32(), "timestamp": pa.int64()}
 
@@ -43,12 +43,12 @@ def values_from(record: list[Any], column: Column) -> pa.Array:
     return pa.array(record, _AS_INTEGERS.get(column.kind, kind)).cast(kind)
 
 
-def plan_record(plan: Plan) -> Record:
+def plan_record(plan: Plan) -> Document:
     columns = [asdict(column) for column in plan.columns]
     return {"columns": columns, "weight": plan.weight, "column_weights": dict(plan.column_weights)}
 
 
-def plan_from(record: Record) -> Plan:
+def plan_from(record: Document) -> Plan:
     columns = tuple(Column(**column) for column in record["columns"])
     require(len({text(column.name) for column in columns}) == len(columns), "names differ")
     for column in columns:
@@ -60,7 +60,7 @@ def plan_from(record: Record) -> Plan:
     return Plan(columns, None if record["weight"] is None else text(record["weight"]), weights)
 
 
-def scale_from(record: Record, columns: int) -> Scale:
+def scale_from(record: Document, columns: int) -> Scale:
     scale = Scale(*(array(record[name], np.float64, columns) for name in Scale._fields))
     finite = np.isfinite([scale.centre, scale.spread, scale.gain, scale.ties]).all()
     require(finite and (scale.spread > 0).all() and (scale.knee > 0).all(), "the scale is usable")

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tallytree import ledger
+from tallytree.builder.ledger import Input
+from tallytree.builder.settings import Settings
+from tallytree.builder.state import State, Unfinished
 from tallytree.encoding.blocks import MOST_ROWS, Chunk
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
 from tallytree.errors import TallytreeError, require
-from tallytree.settings import Settings
-from tallytree.state import State, Unfinished
 from tallytree.storage import envelope
-from tallytree.storage.envelope import Record
+from tallytree.storage.builders import builder_from, builder_record
+from tallytree.storage.envelope import Document
 from tallytree.storage.fields import (
     array,
     count,
@@ -23,28 +24,27 @@ from tallytree.storage.fields import (
     values_from,
     values_record,
 )
-from tallytree.storage.tallies import tally_from, tally_record
 
 
 def save_state(path: str | Path, state: State, unfinished: Unfinished | None = None) -> None:
     """With `unfinished`, the state is the one that the run started from."""
     plan = state.plan
-    document: Record = {
+    document: Document = {
         "kind": "summary",
         "settings": asdict(state.settings),
         "plan": plan_record(plan),
         "ledger": [asdict(record) for record in state.ledger],
-        "tally": tally_record(state.tally, plan),
+        "builder": builder_record(state.builder, plan),
     }
     if state.tail is not None:
         document["tail"] = _tail_record(state.tail, plan)
     if unfinished is not None:
         document["unfinished"] = {
-            "tally": tally_record(unfinished.tally, plan),
+            "builder": builder_record(unfinished.builder, plan),
             "ledger": [asdict(record) for record in unfinished.records],
         }
     elif state.tail is not None:
-        document["settled"] = tally_record(state.view(), plan)
+        document["settled"] = builder_record(state.view(), plan)
     envelope.write(path, document)
 
 
@@ -57,50 +57,50 @@ def load_state(path: str | Path) -> tuple[State, Unfinished | None]:
         return state_from(document)
 
 
-def state_from(document: Record) -> tuple[State, Unfinished | None]:
+def state_from(document: Document) -> tuple[State, Unfinished | None]:
     require(document["kind"] == "summary", "the file is a summary or a model")
     settings, plan = Settings(**document["settings"]), plan_from(document["plan"])
     require(plan.having(CATEGORICAL) or plan.having(NUMERIC), "there is a column")
-    state = State(plan, tally_from(document["tally"], settings, plan))
+    state = State(plan, builder_from(document["builder"], settings, plan))
     state.ledger = _ledger_from(document["ledger"])
     if "tail" in document:
         state.tail = _tail_from(document["tail"], plan)
     require(sum(record.rows for record in state.ledger) == state.n_rows, "the inputs add up")
     if (run := document.get("unfinished")) is not None:
         unfinished = Unfinished(
-            tally_from(run["tally"], settings, plan), _ledger_from(run["ledger"])
+            builder_from(run["builder"], settings, plan), _ledger_from(run["ledger"])
         )
         added = sum(record.rows for record in unfinished.records)
-        require(added and unfinished.tally.position == state.n_rows + added, "the run adds up")
+        require(added and unfinished.builder.position == state.n_rows + added, "the run adds up")
         return state, unfinished
     if state.tail is not None:
-        state.settled = tally_from(document["settled"], settings, plan)
+        state.settled = builder_from(document["settled"], settings, plan)
     require(
         state.view().position == state.n_rows and state.view().weight, "the leaves hold the rows"
     )
     return state, None
 
 
-def _ledger_from(records: Sequence[Record]) -> list[ledger.Record]:
+def _ledger_from(records: Sequence[Document]) -> list[Input]:
     return [
-        ledger.Record(
+        Input(
             None if r["key"] is None else text(r["key"]), text(r["fingerprint"]), count(r["rows"])
         )
         for r in records
     ]
 
 
-def _tail_record(tail: Chunk, plan: Plan) -> Record:
+def _tail_record(tail: Chunk, plan: Plan) -> Document:
     columns = zip(tail.values, plan.having(CATEGORICAL), strict=True)
     return {
         "weight": tail.weight,
         "values": [values_record(*pair) for pair in columns],
         "indices": list(tail.indices),
-        "numbers": list(tail.numbers),
+        "numeric": list(tail.numeric),
     }
 
 
-def _tail_from(record: Record, plan: Plan) -> Chunk:
+def _tail_from(record: Document, plan: Plan) -> Chunk:
     weight = array(record["weight"], np.float64, None)
     require(0 < len(weight) < MOST_ROWS, "the tail is part of a block")
     require(((weight >= 0) & (weight < np.inf)).all(), "the tail's weights are counts")
@@ -109,6 +109,6 @@ def _tail_from(record: Record, plan: Plan) -> Chunk:
     indices = [array(line, np.uint16, len(weight)) for line in record["indices"]]
     pairs = zip(indices, values, strict=True)
     require(all(line.max() < len(known) for line, known in pairs), "the tail's values exist")
-    numbers = [array(line, np.float64, len(weight)) for line in record["numbers"]]
-    require(len(numbers) == len(plan.having(NUMERIC)), "the tail has every column")
-    return Chunk(weight, values, indices, numbers)
+    numeric = [array(line, np.float64, len(weight)) for line in record["numeric"]]
+    require(len(numeric) == len(plan.having(NUMERIC)), "the tail has every column")
+    return Chunk(weight, values, indices, numeric)

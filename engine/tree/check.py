@@ -4,16 +4,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
 from tallytree.birch.features import SCALED_SQUARES, SEEN, SQUARES
 from tallytree.errors import require
+from tallytree.runtime.arrays import Floats, Ints
 from tallytree.tree.entries import Entries, add_up, entries_like
 from tallytree.tree.lanes import Lanes
 from tallytree.tree.nodes import ROOT, Tree
 
 
 def check_links(tree: Tree) -> None:
-    """Every leaf and node hangs in one seat, and all leaves are equally deep."""
+    """Every leaf and node hangs in one position, and all leaves are equally deep."""
     nodes, root = tree.nodes, tree.nodes.state[ROOT]
     require(0 <= tree.n_leaves <= tree.capacity, "the leaves fit their arrays")
     require(0 <= root < tree.n_nodes <= len(nodes.size), "the nodes fit their arrays")
@@ -22,22 +22,26 @@ def check_links(tree: Tree) -> None:
     require(
         ((size >= min(1, tree.n_leaves)) & (size <= most)).all(), "no node is empty or overfull"
     )
-    require(level.min() == 0 and nodes.node_seat[root] == -1, "levels run from 0 up to the root")
-    require(size[level == 0].sum() == tree.n_leaves, "every seat of a leaf node holds a leaf")
-    require(size[level > 0].sum() == tree.n_nodes - 1, "every seat of an inner node holds a node")
+    require(
+        level.min() == 0 and nodes.node_position[root] == -1, "levels run from 0 up to the root"
+    )
+    require(size[level == 0].sum() == tree.n_leaves, "every position of a leaf node holds a leaf")
+    require(
+        size[level > 0].sum() == tree.n_nodes - 1, "every position of an inner node holds a node"
+    )
     leaves, others = np.arange(tree.n_leaves), np.delete(np.arange(tree.n_nodes), root)
-    for ids, seats, wanted in (
-        (leaves, nodes.leaf_seat[leaves], 0),
-        (others, nodes.node_seat[others], level[others] + 1),
+    for ids, positions, wanted in (
+        (leaves, nodes.leaf_position[leaves], 0),
+        (others, nodes.node_position[others], level[others] + 1),
     ):
-        parent, place = np.divmod(seats, nodes.width)
+        parent, place = np.divmod(positions, nodes.width)
         require(((parent >= 0) & (parent < tree.n_nodes)).all(), "every parent exists")
-        require((place < size[parent]).all(), "every seat is in use")
-        require((nodes.child[seats] == ids).all(), "parents and children agree")
+        require((place < size[parent]).all(), "every position is in use")
+        require((nodes.child[positions] == ids).all(), "parents and children agree")
         require((level[parent] == wanted).all(), "the tree is balanced in height")
 
 
-def check_tallies(weight: Floats, counts: Floats, offsets: Ints, moments: Floats) -> None:
+def check_stats(weight: Floats, counts: Floats, offsets: Ints, moments: Floats) -> None:
     """Counts of shape (values, n) and moments of shape (columns, n, FIELDS) fit the weights."""
     require(np.isfinite(weight).all() and (weight >= 0).all(), "weights are counts")
     require(counts.min(initial=0) >= 0, "no count is negative")
@@ -54,16 +58,16 @@ def check_tree(tree: Tree, exact_inner: bool) -> None:
     check_links(tree)
     nodes = tree.nodes
     require((tree.leaves.weight[: tree.n_leaves] > 0).all(), "every leaf holds a row")
-    for entries, seats in (
-        (tree.leaves, nodes.leaf_seat[: tree.n_leaves]),
-        (tree.inner, nodes.node_seat[: tree.n_nodes]),
+    for entries, positions in (
+        (tree.leaves, nodes.leaf_position[: tree.n_leaves]),
+        (tree.inner, nodes.node_position[: tree.n_nodes]),
     ):
-        _check_entries(entries, seats, nodes.lanes)
+        _check_entries(entries, positions, nodes.lanes)
     if exact_inner:
         root = nodes.state[ROOT]
         sums = entries_like(tree.inner, tree.n_nodes + 1)
-        add_up(tree.leaves, nodes.leaf_seat[: tree.n_leaves] // nodes.width, sums, tree.n_nodes)
-        parents = nodes.node_seat[: tree.n_nodes] // nodes.width
+        add_up(tree.leaves, nodes.leaf_position[: tree.n_leaves] // nodes.width, sums, tree.n_nodes)
+        parents = nodes.node_position[: tree.n_nodes] // nodes.width
         parents[root] = tree.n_nodes
         add_up(tree.inner, parents, sums, tree.n_nodes + 1)
         span = slice(tree.n_nodes)
@@ -74,18 +78,18 @@ def check_tree(tree: Tree, exact_inner: bool) -> None:
         )
 
 
-def _check_entries(entries: Entries, seats: Ints, lanes: Lanes) -> None:
-    count = len(seats)
+def _check_entries(entries: Entries, positions: Ints, lanes: Lanes) -> None:
+    count = len(positions)
     offsets, table, modes = entries.counts
-    check_tallies(
+    check_stats(
         entries.weight[:count], table[:, :count], offsets, entries.features.moments[:, :count]
     )
     require(not entries.weight[count:].any(), "unused entries are empty")
     for j, mode in enumerate(modes):
         largest = table[offsets[j] : offsets[j + 1], :count].argmax(axis=0)
         require((mode[:count] == largest).all(), "a mode is its column's most frequent value")
-    seated = np.flatnonzero(seats >= 0)
-    strip, lane = np.divmod(seats[seated], lanes.codes.shape[2])
-    centres = np.nan_to_num(entries.features.centres[:, seated].T)
-    require((lanes.codes[strip, :, lane] == modes[:, seated].T).all(), "nodes hold current modes")
+    attached = np.flatnonzero(positions >= 0)
+    strip, lane = np.divmod(positions[attached], lanes.codes.shape[2])
+    centres = np.nan_to_num(entries.features.centres[:, attached].T)
+    require((lanes.codes[strip, :, lane] == modes[:, attached].T).all(), "nodes hold current modes")
     require((lanes.coords[strip, :, lane] == centres).all(), "nodes hold current centres")

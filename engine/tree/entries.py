@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Int32s, Ints, Singles, grid, padded
 from tallytree.birch import features
 from tallytree.birch.features import FIELDS, Features
 from tallytree.cmtree import counts
-from tallytree.cmtree.counts import Counts, Scratch
-from tallytree.jit import kernel, step
+from tallytree.cmtree.counts import Counts, CountScratch
+from tallytree.runtime.arrays import Codes, Floats, Int32s, Ints, Singles, grid, padded
+from tallytree.runtime.jit import kernel, step
 
 
 class Points(NamedTuple):
@@ -119,16 +119,16 @@ def add_entries(entries: Entries, entry: int, other: Entries, sources: Ints, kee
 
 @kernel
 def _tally(
-    rows: Rows, entry: Int32s, entries: Entries, scratch: Scratch, start: int, stop: int
+    rows: Rows, entry: Int32s, entries: Entries, scratch: CountScratch, start: int, stop: int
 ) -> None:
-    texts = rows.points.codes.shape[0]
+    categorical = rows.points.codes.shape[0]
     if start == 0:
         for row in range(len(entry)):
             if entry[row] >= 0:
                 entries.weight[entry[row]] += rows.weight[row]
-    for j in range(start, min(stop, texts)):
+    for j in range(start, min(stop, categorical)):
         counts.tally_column(entries.counts, j, rows.points.codes[j], rows.weight, entry, scratch)
-    for j in range(max(start, texts) - texts, stop - texts):
+    for j in range(max(start, categorical) - categorical, stop - categorical):
         features.tally_column(entries.features, j, rows.raw, rows.scaled, rows.weight, entry)
         for index in range(len(scratch.most)):
             features.find_centre(entries.features, j, index)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
 from tallytree.birch.distances import squared_radius
-from tallytree.jit import kernel, step
+from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.jit import kernel, step
 from tallytree.tree.entries import Entries, Points, Rows, add_entries, add_row
 from tallytree.tree.lanes import distance_to, put
 from tallytree.tree.nodes import LEAVES, NODES, ROOT, Tree, descend, search
@@ -37,11 +37,13 @@ def _add(entries: Entries, entry: int, rows: Rows, old: Entries, item: Ints) -> 
 
 
 @step
-def _looseness(tree: Tree, seat: int, points: Points, item: int, weight: float, old: int) -> float:
+def _looseness(
+    tree: Tree, position: int, points: Points, item: int, weight: float, old: int
+) -> float:
     """What the papers hold to the threshold: mismatches, plus the squared radius after merging."""
-    lanes, leaf = tree.nodes.lanes, tree.nodes.child[seat]
+    lanes, leaf = tree.nodes.lanes, tree.nodes.child[position]
     radius = squared_radius(tree.leaves.features, leaf, points.coords, item, weight, old)
-    return distance_to(lanes, seat, Points(points.codes, points.coords[:0]), item) + radius
+    return distance_to(lanes, position, Points(points.codes, points.coords[:0]), item) + radius
 
 
 @kernel
@@ -62,13 +64,13 @@ def insert(
 
         # 1. Identify the appropriate leaf.
         if not policy.published:
-            seat, measure = search(nodes, points, item)
+            position, measure = search(nodes, points, item)
         else:
-            seat, measure = descend(nodes, points, item)
+            position, measure = descend(nodes, points, item)
             if nodes.state[LEAVES] and len(points.coords):
                 weight = rows.weight[item] if fresh else 0.0
-                measure = _looseness(tree, seat, points, item, weight, -1 if fresh else item)
-        node, leaf = seat // nodes.width, nodes.child[seat]
+                measure = _looseness(tree, position, points, item, weight, -1 if fresh else item)
+        node, leaf = position // nodes.width, nodes.child[position]
         opens = not measure <= policy.threshold
         spare = len(nodes.size) - nodes.state[NODES] - nodes.level[nodes.state[ROOT]]
         if opens and (nodes.state[LEAVES] == len(leaves.weight) or spare < 2):
@@ -92,10 +94,10 @@ def insert(
             _add(inner, above, rows, leaves, alone)
             if above == nodes.state[ROOT]:
                 break
-            put(nodes.lanes, nodes.node_seat[above], _points(inner), above)
-            above = nodes.node_seat[above] // nodes.width
+            put(nodes.lanes, nodes.node_position[above], _points(inner), above)
+            above = nodes.node_position[above] // nodes.width
         if opens:
             link(tree, node, leaf)
         else:
-            put(nodes.lanes, seat, _points(leaves), leaf)
+            put(nodes.lanes, position, _points(leaves), leaf)
     return len(items)

@@ -4,25 +4,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Ints, Singles, blank
 from tallytree.birch import distances
 from tallytree.cmtree import mismatch
 from tallytree.cmtree.mismatch import Runs
-from tallytree.jit import inner, kernel, step
-from tallytree.simd import NO_KEY, STRIP, distance_of, greatest, least, no_distances
+from tallytree.runtime.arrays import Codes, Ints, Singles, blank
+from tallytree.runtime.jit import inner, kernel, step
+from tallytree.runtime.simd import NO_KEY, STRIP, distance_of, greatest, least, no_distances
 from tallytree.tree.entries import Points
 
 
 class Lanes(NamedTuple):
-    """Seat s is lane s % STRIP of strip s // STRIP."""
+    """Position s is lane s % STRIP of strip s // STRIP."""
 
     runs: Runs
     codes: Codes  # (strips, categorical columns, STRIP)
     coords: Singles  # (strips, numeric columns, STRIP)
 
 
-def new_lanes(seats: int, like: Points, runs: Runs) -> Lanes:
-    strips = -(-seats // STRIP)
+def new_lanes(positions: int, like: Points, runs: Runs) -> Lanes:
+    strips = -(-positions // STRIP)
     codes, coords = (blank((strips, len(array), STRIP), array.dtype) for array in like)
     codes[:] = coords[:] = 0
     return Lanes(runs, codes, coords)
@@ -36,8 +36,8 @@ def lanes_of(points: Points, chosen: Ints, runs: Runs) -> Lanes:
 
 
 @step
-def put(lanes: Lanes, seat: int, points: Points, i: int) -> None:
-    strip, lane = seat // STRIP, seat % STRIP
+def put(lanes: Lanes, position: int, points: Points, i: int) -> None:
+    strip, lane = position // STRIP, position % STRIP
     for j in range(points.codes.shape[0]):
         lanes.codes[strip, j, lane] = points.codes[j, i]
     for j in range(points.coords.shape[0]):
@@ -46,9 +46,9 @@ def put(lanes: Lanes, seat: int, points: Points, i: int) -> None:
 
 
 @kernel
-def put_all(lanes: Lanes, seats: Ints, points: Points, chosen: Ints) -> None:
-    for index in range(len(seats)):
-        put(lanes, seats[index], points, chosen[index])
+def put_all(lanes: Lanes, positions: Ints, points: Points, chosen: Ints) -> None:
+    for index in range(len(positions)):
+        put(lanes, positions[index], points, chosen[index])
 
 
 @inner
@@ -67,32 +67,34 @@ def strip_key(lanes: Lanes, strip: int, mask: int, points: Points, i: int) -> in
 
 @inner
 def farthest(lanes: Lanes, first: int, stop: int, points: Points, i: int) -> tuple[int, float]:
-    """The seat farthest from point i among those from `first` to `stop`, and how far."""
-    seat, most = first, -1.0
+    """Of the positions from `first` to `stop`, the farthest from point i, and how far."""
+    position, most = first, -1.0
     for strip in range(first // STRIP, (stop + STRIP - 1) // STRIP):
         base = strip * STRIP
         mask = (1 << min(stop - base, STRIP)) - (1 << max(first - base, 0))
         key = greatest(_distances(lanes, strip, points, i), mask)
         if distance_of(key) > most:
-            seat, most = base + key % STRIP, distance_of(key)
-    return seat, most
+            position, most = base + key % STRIP, distance_of(key)
+    return position, most
 
 
 @inner
 def nearest(lanes: Lanes, first: int, count: int, points: Points, i: int) -> tuple[int, float]:
-    """The seat nearest to point i among `count` from `first` (a strip's start), and how far."""
-    best, seat = NO_KEY, first
+    """Of `count` positions from `first` (a strip's start), the nearest to point i, and how far."""
+    best, position = NO_KEY, first
     for start in range(0, count, STRIP):
         mask = (1 << min(count - start, STRIP)) - 1
         key = strip_key(lanes, (first + start) // STRIP, mask, points, i)
         closer = (key | STRIP - 1) < best
-        seat = first + start + key % STRIP if closer else seat
+        position = first + start + key % STRIP if closer else position
         best = key & -STRIP if closer else best
     distance: Any = distance_of(best) if count > 0 else np.float32(np.inf)
-    return seat, distance
+    return position, distance
 
 
 @step
-def distance_to(lanes: Lanes, seat: int, points: Points, i: int) -> float:
-    distance: float = distance_of(strip_key(lanes, seat // STRIP, 1 << seat % STRIP, points, i))
+def distance_to(lanes: Lanes, position: int, points: Points, i: int) -> float:
+    distance: float = distance_of(
+        strip_key(lanes, position // STRIP, 1 << position % STRIP, points, i)
+    )
     return distance

@@ -1,18 +1,18 @@
 """The nodes of a height-balanced tree, in flat arrays, and the ways to search them.
 
-Node n owns the seats from n * width on. A seat holds a leaf (at level 0) or a node one level
-down, and its lane holds that child's mode and centre. The entry of node n is inner entry n.
+Node n owns the child positions from n * width on. A position holds a leaf (at level 0) or a node
+one level down, and its lane holds that child's mode and centre. Node n's entry is inner entry n.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints, padded
 from tallytree.birch.features import FIELDS
 from tallytree.cmtree.mismatch import Runs
-from tallytree.jit import inner, step
-from tallytree.simd import STRIP
+from tallytree.runtime.arrays import Floats, Ints, padded
+from tallytree.runtime.jit import inner, step
+from tallytree.runtime.simd import STRIP
 from tallytree.tree.entries import Entries, Points, new_entries
 from tallytree.tree.lanes import Lanes, nearest, new_lanes, put_all
 
@@ -34,13 +34,13 @@ class Shape(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Seats in a node: whole strips, with one seat for the entry that overfills it."""
+        """Positions in a node: whole strips, with one position for the entry that overfills it."""
         return (max(self.branching, self.leaf_size) // STRIP + 1) * STRIP
 
-    def nbytes(self, slots: int, texts: int, numbers: int) -> int:
+    def nbytes(self, slots: int, categorical: int, numeric: int) -> int:
         """The size of a tree's arrays."""
-        entry = 16 + 8 * slots + 2 * texts + (8 * FIELDS + 4) * numbers
-        node = 16 + self.width * (8 + 2 * texts + 4 * numbers)
+        entry = 16 + 8 * slots + 2 * categorical + (8 * FIELDS + 4) * numeric
+        node = 16 + self.width * (8 + 2 * categorical + 4 * numeric)
         return (padded(self.capacity) + padded(self.nodes)) * entry + self.nodes * node
 
 
@@ -51,9 +51,9 @@ class Nodes(NamedTuple):
     state: Ints
     level: Ints  # (nodes,)
     size: Ints  # (nodes,): children
-    child: Ints  # (seats,)
-    node_seat: Ints  # (nodes,): where each node sits in its parent; -1 for the root
-    leaf_seat: Ints  # (leaves,)
+    child: Ints  # (positions,)
+    node_position: Ints  # (nodes,): where each node sits in its parent; -1 for the root
+    leaf_position: Ints  # (leaves,)
     lanes: Lanes
 
 
@@ -81,8 +81,8 @@ class Tree(NamedTuple):
     @property
     def nbytes(self) -> int:
         counts = self.leaves.counts
-        numbers = len(self.leaves.features.stretch)
-        return self.shape.nbytes(len(counts.table), len(counts.modes), numbers)
+        numeric = len(self.leaves.features.stretch)
+        return self.shape.nbytes(len(counts.table), len(counts.modes), numeric)
 
 
 def new_tree(shape: Shape, offsets: Ints, stretch: Floats, runs: Runs) -> Tree:
@@ -97,8 +97,8 @@ def new_tree(shape: Shape, offsets: Ints, stretch: Floats, runs: Runs) -> Tree:
         level=np.zeros(count, np.int64),
         size=np.zeros(count, np.int64),
         child=np.zeros(count * width, np.int64),
-        node_seat=np.full(count, -1, np.int64),
-        leaf_seat=np.zeros(capacity, np.int64),
+        node_position=np.full(count, -1, np.int64),
+        leaf_position=np.zeros(capacity, np.int64),
         lanes=new_lanes(count * width, leaves.points, runs),
     )
     return Tree(nodes, leaves, new_entries(count, offsets, stretch))
@@ -108,38 +108,40 @@ def unlink(nodes: Nodes) -> None:
     """Go back to an empty root. The entries stay as they are."""
     nodes.state[:] = 0, 1, 0
     nodes.level[:] = nodes.size[:] = 0
-    nodes.node_seat[:] = -1
+    nodes.node_position[:] = -1
 
 
 def publish(tree: Tree) -> None:
-    """Copy every entry's mode and centre to its seat."""
+    """Copy every entry's mode and centre to its position."""
     nodes = tree.nodes
     leaves = np.arange(tree.n_leaves)
-    put_all(nodes.lanes, nodes.leaf_seat[leaves], tree.leaves.points, leaves)
-    children = np.flatnonzero(nodes.node_seat[: tree.n_nodes] >= 0)
-    put_all(nodes.lanes, nodes.node_seat[children], tree.inner.points, children)
+    put_all(nodes.lanes, nodes.leaf_position[leaves], tree.leaves.points, leaves)
+    children = np.flatnonzero(nodes.node_position[: tree.n_nodes] >= 0)
+    put_all(nodes.lanes, nodes.node_position[children], tree.inner.points, children)
 
 
 @inner
 def descend(nodes: Nodes, points: Points, i: int) -> tuple[int, float]:
-    """Follow the closest entry down from the root. Gives a leaf's seat, and its distance."""
+    """Follow the closest entry down from the root. Gives a leaf's position and distance."""
     node = nodes.state[ROOT]
     while True:
-        seat, distance = nearest(nodes.lanes, node * nodes.width, nodes.size[node], points, i)
+        position, distance = nearest(nodes.lanes, node * nodes.width, nodes.size[node], points, i)
         if nodes.level[node] == 0:
-            return seat, distance
-        node = nodes.child[seat]
+            return position, distance
+        node = nodes.child[position]
 
 
 @step
 def search(nodes: Nodes, points: Points, i: int) -> tuple[int, float]:
-    """Compare with every leaf. Gives the closest one's seat, and its distance."""
+    """Compare with every leaf. Gives the closest one's position and distance."""
     best, least = nodes.state[ROOT] * nodes.width, np.inf
     for node in range(nodes.state[NODES]):
         if nodes.level[node] == 0:
-            seat, distance = nearest(nodes.lanes, node * nodes.width, nodes.size[node], points, i)
+            position, distance = nearest(
+                nodes.lanes, node * nodes.width, nodes.size[node], points, i
+            )
             if distance < least:
-                best, least = seat, distance
+                best, least = position, distance
                 if least == 0:
                     break
     return best, least

@@ -6,19 +6,21 @@ and the leaves are inserted into a new tree, in the order of their creation.
 
 import numpy as np
 
-from tallytree.arrays import Floats
-from tallytree.parallel import Team
+from tallytree.birch import threshold as cf_threshold
+from tallytree.cmtree import threshold as cm_threshold
+from tallytree.runtime.arrays import Floats
+from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.entries import Rows, clear
 from tallytree.tree.insert import Policy
 from tallytree.tree.nodes import unlink
-from tallytree.tree.rule import Rule
+from tallytree.tree.rule import InsertionRule
 
 
-class Paper(Rule):
+class Paper(InsertionRule):
     def _leaf_policy(self) -> Policy:
         return Policy(self.threshold, published=True)
 
-    def add(self, rows: Rows, position: int, team: Team) -> None:
+    def add(self, rows: Rows, rows_before: int, thread_pool: ThreadPool) -> None:
         items = np.arange(len(rows.weight))
         while len(items := items[len(self._insert_rows(self._leaf_policy(), rows, items)) :]):
             self.rebuild(self.tree.capacity)
@@ -32,14 +34,11 @@ class Paper(Rule):
                 return
 
     def _raise_threshold(self) -> None:
-        """By one mismatch, the paper's `dec`; with numbers, to the leaves' lower-quartile gap."""
-        if not self.tree.leaves.features.stretch.any():
-            self.threshold += 1
-            return
-        gaps = self._reinsert(self.tree.n_leaves)
-        gaps = gaps[np.isfinite(gaps) & (gaps > self.threshold)]
-        typical = float(np.quantile(gaps, 0.25)) if len(gaps) else 0.0
-        self.threshold = max(typical, 1.1 * self.threshold) or 1.0
+        if self.tree.leaves.features.stretch.any():
+            radii = self._reinsert(self.tree.n_leaves)
+            self.threshold = cf_threshold.raised(self.threshold, radii)
+        else:
+            self.threshold = cm_threshold.raised(self.threshold)
 
     def relink(self, count: int) -> None:
         self._reinsert(count)

@@ -8,28 +8,28 @@ from math import ceil
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
 from tallytree.cmtree.mismatch import Runs
-from tallytree.jit import kernel
-from tallytree.simd import NO_KEY, STRIP
+from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.jit import kernel
+from tallytree.runtime.simd import NO_KEY, STRIP
 from tallytree.tree.entries import Entries, Points, add_up, clear, entries_like
 from tallytree.tree.lanes import Lanes, lanes_of, strip_key
 from tallytree.tree.nodes import Tree, publish, unlink
-from tallytree.tree.tiles import nearest_seats
+from tallytree.tree.tiles import nearest_positions
 
 FILL = 0.55
 """How full regrouping leaves the average node. The slack lets close entries stay together."""
 
 
-def standing(entries: Entries, count: int, runs: Runs) -> tuple[Ints, Floats, Floats]:
-    """The entries from the heaviest down, with two measures of what each adds.
+def merge_costs(entries: Entries, count: int, runs: Runs) -> tuple[Ints, Floats, Floats]:
+    """The entries from the heaviest down, with their gaps and merge costs.
 
-    The gap is the distance to the nearest heavier entry. The worth is weight times gap, about
-    what folding the entry into that one would cost.
+    The gap is the distance to the nearest heavier entry. The merge cost is weight * gap, about
+    what merging the entry into that one would add to the rows' distances.
     """
     order = np.argsort(-entries.weight[:count], kind="stable")
     lanes = lanes_of(entries.points, order, runs)
-    _, gap = nearest_seats(lanes, np.arange(count), entries.points, order)
+    _, gap = nearest_positions(lanes, np.arange(count), entries.points, order)
     # Equal modes can hide different counts, so they stand half a mismatch apart.
     hidden = runs.weight.min() / 2 if len(runs.weight) else 0.0
     return order, gap, entries.weight[order] * (gap + hidden)
@@ -41,21 +41,26 @@ def regroup(tree: Tree, count: int) -> None:
     unlink(nodes)
     clear(tree.inner)
     n_leaves, n_nodes, level = count, 0, 0
-    entries, ids, seats, most = tree.leaves, np.arange(count), nodes.leaf_seat, nodes.leaf_size
+    entries, ids, positions, most = (
+        tree.leaves,
+        np.arange(count),
+        nodes.leaf_position,
+        nodes.leaf_size,
+    )
     while True:
         group, entries = _group(entries, len(ids), most, nodes.lanes.runs)
         sizes = np.bincount(group)
         made = n_nodes + np.arange(len(sizes))
         order = np.argsort(group, kind="stable")
         rank = np.arange(len(ids)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        seats[ids[order]] = made[group[order]] * nodes.width + rank
-        nodes.child[seats[ids]] = ids
+        positions[ids[order]] = made[group[order]] * nodes.width + rank
+        nodes.child[positions[ids]] = ids
         nodes.size[made], nodes.level[made] = sizes, level
         n_nodes += len(made)
         add_up(entries, made, tree.inner, n_nodes)
         if len(made) == 1:
             break
-        ids, seats, most, level = made, nodes.node_seat, nodes.branching, level + 1
+        ids, positions, most, level = made, nodes.node_position, nodes.branching, level + 1
     nodes.state[:] = n_leaves, n_nodes, n_nodes - 1
     publish(tree)
 
@@ -64,8 +69,8 @@ def _group(entries: Entries, count: int, most: int, runs: Runs) -> tuple[Ints, E
     """Put entries in groups of at most `most`. Gives each one's group, and the groups' sums."""
     group = np.zeros(count, np.int64)
     if count > most:
-        order, _, worth = standing(entries, count, runs)
-        seeds = order[np.argsort(-worth, kind="stable")[: ceil(count / ceil(most * FILL))]]
+        order, _, cost = merge_costs(entries, count, runs)
+        seeds = order[np.argsort(-cost, kind="stable")[: ceil(count / ceil(most * FILL))]]
         room = np.full(len(seeds), most)
         has_room = np.full(-(-len(seeds) // STRIP), 2**STRIP - 1)
         has_room[-1] >>= -len(seeds) % STRIP

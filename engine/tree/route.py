@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Int32s, Ints, Singles, blank
-from tallytree.jit import inner, int64, kernel, step, uint32
-from tallytree.simd import TILE
+from tallytree.runtime.arrays import Int32s, Ints, Singles, blank
+from tallytree.runtime.jit import inner, int64, kernel, step, uint32
+from tallytree.runtime.simd import TILE
 from tallytree.tree.entries import Points
 from tallytree.tree.nodes import NODES, ROOT, Nodes
 from tallytree.tree.tiles import Tile, fill, narrowed, new_tile, sweep
@@ -24,7 +24,7 @@ class Routes(NamedTuple):
     distance: Singles  # to the leaf at which descent ended, or the threshold if that is less
 
 
-class _Scratch(NamedTuple):
+class _RouteScratch(NamedTuple):
     tile: Tile
     order: np.ndarray  # some rows' numbers
     moved: Points  # those rows
@@ -50,7 +50,7 @@ def route(
     routes = Routes(routes.leaf[span], routes.distance[span])
     moved = Points(*(blank(array.shape, array.dtype) for array in points))
     ends = np.empty(nodes.state[NODES], np.int64)
-    scratch = _Scratch(new_tile(points), np.empty(stop - start, np.uint32), moved, ends)
+    scratch = _RouteScratch(new_tile(points), np.empty(stop - start, np.uint32), moved, ends)
     _route(nodes, threshold, trusted, points, routes, scratch)
 
 
@@ -63,13 +63,13 @@ def _take(source: np.ndarray, order: np.ndarray, target: np.ndarray) -> None:
 
 
 @step
-def _move(points: Points, scratch: _Scratch, count: int) -> None:
+def _move(points: Points, scratch: _RouteScratch, count: int) -> None:
     _take(points.codes, scratch.order[:count], scratch.moved.codes)
     _take(points.coords, scratch.order[:count], scratch.moved.coords)
 
 
 @step
-def _sort_by_node(at: Int32s, scratch: _Scratch) -> None:
+def _sort_by_node(at: Int32s, scratch: _RouteScratch) -> None:
     ends, total = scratch.ends, 0
     for node in range(len(ends)):
         ends[node] = 0
@@ -90,28 +90,34 @@ def _route(
     trusted: float,
     points: Points,
     routes: Routes,
-    scratch: _Scratch,
+    scratch: _RouteScratch,
 ) -> None:
     (tile, order, moved, ends), (at, distance), root = scratch, routes, nodes.state[ROOT]
-    seat = root * nodes.width
+    position = root * nodes.width
     for first in range(0, len(at), TILE):
         size = min(TILE, len(at) - first)
-        sweep(tile, fill(tile, points, first, size), nodes.lanes, seat, seat + nodes.size[root])
+        sweep(
+            tile,
+            fill(tile, points, first, size),
+            nodes.lanes,
+            position,
+            position + nodes.size[root],
+        )
         for i in range(size):
-            at[first + i], distance[first + i] = nodes.child[tile.seat[i]], tile.distance[i]
+            at[first + i], distance[first + i] = nodes.child[tile.position[i]], tile.distance[i]
 
     for _ in range(nodes.level[root]):
         _sort_by_node(at, scratch)
         _move(points, scratch, len(at))
         for node in range(len(ends)):
-            seat = node * nodes.width
+            position = node * nodes.width
             for first in range(ends[node - 1] if node else 0, ends[node], TILE):
                 size = min(TILE, ends[node] - first)
                 holes = fill(tile, moved, first, size)
-                sweep(tile, holes, nodes.lanes, seat, seat + nodes.size[node])
+                sweep(tile, holes, nodes.lanes, position, position + nodes.size[node])
                 for i in range(size):
                     row = order[first + i]
-                    at[row], distance[row] = nodes.child[tile.seat[i]], tile.distance[i]
+                    at[row], distance[row] = nodes.child[tile.position[i]], tile.distance[i]
 
     far = int64(0)
     for row in range(len(at)):
@@ -124,8 +130,8 @@ def _route(
         holes = fill(tile, moved, first, size)
         for node in range(len(ends)):
             if nodes.level[node] == 0:
-                seat = node * nodes.width
-                sweep(tile, holes, nodes.lanes, seat, seat + nodes.size[node])
+                position = node * nodes.width
+                sweep(tile, holes, nodes.lanes, position, position + nodes.size[node])
         for i in range(size):
             within = tile.distance[i] <= threshold
-            at[order[first + i]] = nodes.child[tile.seat[i]] if within else MISS
+            at[order[first + i]] = nodes.child[tile.position[i]] if within else MISS

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallytree.arrays import Floats, Ints
-from tallytree.parallel import Team
+from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.entries import Entries, Points, Rows, clear, copy_entries, refresh
 from tallytree.tree.insert import Policy, insert
 from tallytree.tree.nodes import Shape, Tree, new_tree, publish
@@ -27,7 +27,7 @@ def kept_of(leaves: int) -> int:
 
 
 @dataclass
-class Rule(ABC):
+class InsertionRule(ABC):
     """Decides which rows open a leaf, and which leaves a rebuild folds away."""
 
     tree: Tree
@@ -37,8 +37,8 @@ class Rule(ABC):
     """The mean distance from the last block's rows to their leaves."""
 
     @abstractmethod
-    def add(self, rows: Rows, position: int, team: Team) -> None:
-        """Take in a block whose first row is row `position` of all that the tree has seen."""
+    def add(self, rows: Rows, rows_before: int, thread_pool: ThreadPool) -> None:
+        """Take in a block whose first row is row `rows_before` of all that the tree has seen."""
 
     @abstractmethod
     def rebuild(self, most: int) -> None:

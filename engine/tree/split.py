@@ -1,21 +1,21 @@
-"""Seating a new leaf, and splitting overfull nodes around their farthest pair."""
+"""Attaching a new leaf, and splitting overfull nodes around their farthest pair."""
 
 import numpy as np
 
-from tallytree.arrays import Ints
-from tallytree.jit import int64, step
+from tallytree.runtime.arrays import Ints
+from tallytree.runtime.jit import int64, step
 from tallytree.tree.entries import Entries, Points, add_entries
 from tallytree.tree.lanes import distance_to, farthest, put
 from tallytree.tree.nodes import NODES, ROOT, Nodes, Tree
 
 
 @step
-def _seat(nodes: Nodes, node: int, child: int, entries: Entries, seats: Ints) -> None:
+def _attach(nodes: Nodes, node: int, child: int, entries: Entries, positions: Ints) -> None:
     """Make an entry the last child of a node."""
-    seat = node * nodes.width + nodes.size[node]
+    position = node * nodes.width + nodes.size[node]
     nodes.size[node] += 1
-    nodes.child[seat], seats[child] = child, seat
-    put(nodes.lanes, seat, Points(entries.counts.modes, entries.features.centres), child)
+    nodes.child[position], positions[child] = child, position
+    put(nodes.lanes, position, Points(entries.counts.modes, entries.features.centres), child)
 
 
 @step
@@ -33,7 +33,7 @@ def _sum_children(nodes: Nodes, node: int, entries: Entries, inner: Entries) -> 
 
 
 @step
-def _split(nodes: Nodes, node: int, entries: Entries, seats: Ints) -> int:
+def _split(nodes: Nodes, node: int, entries: Entries, positions: Ints) -> int:
     """Move the children that are closer to the second of the farthest pair to a new node."""
     points = Points(entries.counts.modes, entries.features.centres)
     first, stop = node * nodes.width, node * nodes.width + nodes.size[node]
@@ -45,39 +45,39 @@ def _split(nodes: Nodes, node: int, entries: Entries, seats: Ints) -> int:
 
     # Those that stay close ranks in `child` only, since the seeds' lanes are still being read.
     sibling, kept = _new_node(nodes, nodes.level[node]), 0
-    for seat in range(first, stop):
-        child = nodes.child[seat]
+    for position in range(first, stop):
+        child = nodes.child[position]
         lead = distance_to(nodes.lanes, stays, points, child)
         lead -= distance_to(nodes.lanes, goes, points, child)
         prefers = lead > 0 or (lead == 0 and nodes.size[sibling] < kept)
-        if seat == goes or (seat != stays and prefers):
-            _seat(nodes, sibling, child, entries, seats)
+        if position == goes or (position != stays and prefers):
+            _attach(nodes, sibling, child, entries, positions)
         else:
             nodes.child[first + kept] = child
             kept += 1
     nodes.size[node] = 0
-    for seat in range(first, first + kept):
-        _seat(nodes, node, nodes.child[seat], entries, seats)
+    for position in range(first, first + kept):
+        _attach(nodes, node, nodes.child[position], entries, positions)
     return sibling
 
 
 @step
 def link(tree: Tree, node: int, leaf: int) -> None:
-    """Seat a leaf in a leaf node, and split nodes towards the root until all fit."""
+    """Attach a leaf to a leaf node, and split nodes towards the root until all fit."""
     nodes, inner = tree.nodes, tree.inner
-    entries, seats, most = tree.leaves, nodes.leaf_seat, nodes.leaf_size
-    _seat(nodes, node, leaf, entries, seats)
+    entries, positions, most = tree.leaves, nodes.leaf_position, nodes.leaf_size
+    _attach(nodes, node, leaf, entries, positions)
     while nodes.size[node] > most:
-        sibling = _split(nodes, node, entries, seats)
+        sibling = _split(nodes, node, entries, positions)
         _sum_children(nodes, node, entries, inner)
         _sum_children(nodes, sibling, entries, inner)
-        entries, seats, most = inner, nodes.node_seat, nodes.branching
+        entries, positions, most = inner, nodes.node_position, nodes.branching
         if node == nodes.state[ROOT]:
             root = nodes.state[ROOT] = _new_node(nodes, nodes.level[node] + 1)
-            _seat(nodes, root, node, inner, seats)
-            _seat(nodes, root, sibling, inner, seats)
+            _attach(nodes, root, node, inner, positions)
+            _attach(nodes, root, sibling, inner, positions)
             _sum_children(nodes, root, inner, inner)
             return
-        put(nodes.lanes, seats[node], Points(inner.counts.modes, inner.features.centres), node)
-        node = int64(seats[node] // nodes.width)
-        _seat(nodes, node, sibling, inner, seats)
+        put(nodes.lanes, positions[node], Points(inner.counts.modes, inner.features.centres), node)
+        node = int64(positions[node] // nodes.width)
+        _attach(nodes, node, sibling, inner, positions)

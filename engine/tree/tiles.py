@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.arrays import Codes, Floats, Int32s, Ints, Singles, blank
 from tallytree.birch import distances
 from tallytree.cmtree import mismatch
-from tallytree.jit import int64, kernel, step
-from tallytree.simd import (
+from tallytree.runtime.arrays import Codes, Floats, Int32s, Ints, Singles, blank
+from tallytree.runtime.jit import int64, kernel, step
+from tallytree.runtime.simd import (
     STRIP,
     TILE,
     distance_of,
@@ -29,7 +29,7 @@ class Tile(NamedTuple):
     codes: np.ndarray  # (categorical columns, TILE), of the type that `narrowed` chose
     coords: Singles  # (numeric columns, TILE)
     keys: Int32s
-    seat: Int32s  # for each point, the nearest so far
+    position: Int32s  # for each point, the nearest so far
     distance: Singles
 
 
@@ -56,8 +56,8 @@ def _saturate(codes: Codes, first: int, highest: int, narrow: np.ndarray) -> Non
 
 def new_tile(like: Points) -> Tile:
     codes, coords = (blank((len(array), TILE), array.dtype) for array in like)
-    keys, seat = np.empty((2, TILE), np.int32)
-    return Tile(codes, coords, keys, seat, np.empty(TILE, np.float32))
+    keys, position = np.empty((2, TILE), np.int32)
+    return Tile(codes, coords, keys, position, np.empty(TILE, np.float32))
 
 
 @step
@@ -74,13 +74,13 @@ def fill(tile: Tile, points: Points, first: int, count: int) -> bool:
             line_f[i] = source_f[i]
             holes |= np.isnan(source_f[i])
     for i in range(TILE):
-        tile.seat[i], tile.distance[i] = 0, np.inf
+        tile.position[i], tile.distance[i] = 0, np.inf
     return holes
 
 
 @step
 def sweep(tile: Tile, holes: bool, lanes: Lanes, first: int, stop: int) -> None:
-    """Note for each point any seat from `first` to `stop` that is nearer than its nearest."""
+    """Update each point's nearest position with those from `first` to `stop`."""
     for strip in range(first // STRIP, (stop + STRIP - 1) // STRIP):
         base, keys = strip * STRIP, no_tile_keys()
         modes, centres = lanes.codes[strip], lanes.coords[strip]
@@ -90,27 +90,29 @@ def sweep(tile: Tile, holes: bool, lanes: Lanes, first: int, stop: int) -> None:
             total = distances.add_distances(total, tile.coords, 0, centres, lane, holes)
             keys = lesser_keys(keys, total, lane)
         store(keys, tile.keys, 0)
-        found, seat, least = tile.keys, tile.seat, tile.distance
+        found, position, least = tile.keys, tile.position, tile.distance
         for i in range(TILE):
             distance = distance_of(found[i])
-            seat[i] = base + (found[i] & STRIP - 1) if distance < least[i] else seat[i]
+            position[i] = base + (found[i] & STRIP - 1) if distance < least[i] else position[i]
             least[i] = min(distance, least[i])
 
 
-def nearest_seats(lanes: Lanes, counts: Ints, points: Points, chosen: Ints) -> tuple[Ints, Floats]:
-    """For each chosen point, the nearest of the first counts[i] seats, and how far it is.
+def nearest_positions(
+    lanes: Lanes, counts: Ints, points: Points, chosen: Ints
+) -> tuple[Ints, Floats]:
+    """For each chosen point, the nearest of the first counts[i] positions, and how far it is.
 
     The counts must not fall.
     """
-    seats, gaps = np.empty(len(chosen), np.int64), np.empty(len(chosen))
+    positions, gaps = np.empty(len(chosen), np.int64), np.empty(len(chosen))
     points = narrowed(points.take(chosen), slice(0, None), lanes)
-    _nearest_seats(lanes, counts, points, new_tile(points), seats, gaps)
-    return seats, gaps
+    _nearest_positions(lanes, counts, points, new_tile(points), positions, gaps)
+    return positions, gaps
 
 
 @kernel
-def _nearest_seats(
-    lanes: Lanes, counts: Ints, points: Points, tile: Tile, seats: Ints, gaps: Floats
+def _nearest_positions(
+    lanes: Lanes, counts: Ints, points: Points, tile: Tile, positions: Ints, gaps: Floats
 ) -> None:
     for first in range(0, len(counts), TILE):
         size, swept = min(TILE, len(counts) - first), int64(0)
@@ -119,4 +121,4 @@ def _nearest_seats(
             if counts[first + i] > swept:
                 sweep(tile, holes, lanes, swept, counts[first + i])
                 swept = counts[first + i]
-            seats[first + i], gaps[first + i] = tile.seat[i], tile.distance[i]
+            positions[first + i], gaps[first + i] = tile.position[i], tile.distance[i]

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from sklearn.cluster import AgglomerativeClustering
 
 import tallytree as tt
-from tallytree import planted
+from benchmarks import planted
 from tallytree.storage.envelope import VERSION
 
 TEXTS, NUMBERS = ["c0", "c1", "c2"], ["x0", "x3"]

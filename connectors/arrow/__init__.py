@@ -1,0 +1,1 @@
+"""Sources in this process: Arrow tables and streams, and data frames."""

@@ -1,0 +1,1 @@
+"""CSV files, which DuckDB parses."""

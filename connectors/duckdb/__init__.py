@@ -1,0 +1,1 @@
+"""DuckDB files, connections and relations."""

@@ -1,0 +1,155 @@
+"""DuckDB tables, views and queries as sources."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import product
+from typing import Any
+
+import duckdb
+
+from tallytree.connectors.duckdb.catalog import Catalog, Entry
+from tallytree.connectors.duckdb.database import (
+    DUCKDB_ERRORS,
+    Connection,
+    Database,
+    Relation,
+    one_row,
+    querying,
+)
+from tallytree.connectors.duckdb.relations import Opener, RelationSource
+from tallytree.connectors.duckdb.table import StoredSource
+from tallytree.connectors.failures import explained
+from tallytree.errors import TallytreeError
+
+_ORDERED_STEPS = {"PROJECTION", "FILTER", "SEQ_SCAN", "READ_PARQUET", "PARQUET_SCAN"}
+_COLUMN_MEGABYTES = 0.75  # A scan pins two or three blocks of 256 KiB for each column.
+_SCAN_MEGABYTES = 32
+_JOIN_MEGABYTES = 128  # Joins, sorts and groupings spill to disk, but fail with much less.
+_SESSION = """
+    SELECT current_database(), current_setting('search_path'), current_setting('TimeZone'),
+           (SELECT count(*) FROM duckdb_variables())
+"""
+
+
+def open_relation(relation: Relation) -> RelationSource:
+    """A relation hides its connection, so nothing is known of its order or its files."""
+    source = RelationSource(lambda _: nullcontext(relation), "the DuckDB relation", lambda: None)
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as scratch:
+        source.inputs = [(None, None, name) for name in _table_names(scratch, relation.sql_query())]
+    return source
+
+
+def open_database(database: Database, table: str | None, query: str | None) -> RelationSource:
+    """A table, view or query of the database, which the source then owns."""
+    try:
+        with querying(database.label):
+            return _open(database, table, query)
+    except BaseException:
+        database.close()
+        raise
+
+
+def _open(database: Database, table: str | None, query: str | None) -> RelationSource:
+    connection = database.connection
+    catalog = Catalog(connection, database.label)
+    if query is None:
+        entry = catalog.find(table)
+        sql = f"SELECT * FROM {entry.sql}"
+        label = f"{'view' if entry.is_view else 'table'} {entry.name!r} of {database.label}"
+        path, name = entry.path, f"table {entry.schema}.{entry.name}"
+    else:
+        entry, sql = None, _single_select(connection, query)
+        label = f"the query on {database.label}"
+        path, name = catalog.paths[catalog.database], f"query {sql}"
+    stored = entry if entry and not entry.is_view else None
+
+    with querying(label):
+        scan = stored is not None or _is_plain_scan(connection, sql)
+        (keeps_order,) = one_row(connection, "SELECT current_setting('preserve_insertion_order')")
+        if _needs_session(database, catalog, stored, sql):
+            source = RelationSource(_lent(connection, sql), label, database.close)
+        # Pieces count on the order of their rows, and a column of that name would hide the ids.
+        elif stored and keeps_order and "rowid" not in map(str.lower, connection.sql(sql).columns):
+            opener = _on_cursors(database, f"SELECT *, rowid FROM {stored.sql}", 0)
+            source = StoredSource(opener, label, database.close)
+        else:
+            database.share_work()
+            opener = _on_cursors(database, sql, _SCAN_MEGABYTES if scan else _JOIN_MEGABYTES)
+            source = RelationSource(opener, label, database.close)
+    source.resumable = scan and keeps_order
+    source.key = f"{path}::{name}" if path else None
+    source.paths = [file for file in catalog.paths.values() if file]
+    if stored:
+        source.inputs = [(stored.home, stored.schema, stored.name)]
+    else:
+        homes = [file or home for home, file in catalog.paths.items()]
+        source.inputs = list(product(homes, [None], _table_names(connection, sql)))
+    return source
+
+
+def _single_select(connection: Connection, query: str) -> str:
+    with explained("Cannot parse the query", "Correct its SQL.", DUCKDB_ERRORS):
+        statements = connection.extract_statements(query)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise TallytreeError("The query must be a single SELECT. Run other statements beforehand.")
+    # It is used as a subquery, which cannot end in a semicolon. Tokens are counted in bytes.
+    text = query.encode()
+    ends = (start for start, _ in duckdb.tokenize(query) if text[start : start + 1] == b";")
+    return text[: next(ends, None)].decode().strip()
+
+
+def _table_names(connection: Connection, sql: str) -> set[str]:
+    """The tables that a query reads. DuckDB cannot list them for every query that it can run."""
+    try:
+        return connection.get_table_names(sql)
+    except duckdb.Error:
+        return set(re.findall(r"\w+", sql))
+
+
+def _is_plain_scan(connection: Connection, sql: str) -> bool:
+    """Whether the plan only filters and projects one scan, and so repeats its rows in order."""
+    plan = connection.sql(f"EXPLAIN (FORMAT json) {sql}").fetchall()[-1][1]
+    steps: list[dict[str, Any]] = json.loads(plan)
+    while steps:
+        step = steps.pop()
+        if step["name"].strip() not in _ORDERED_STEPS or "Sample Method" in step["extra_info"]:
+            return False
+        steps += step["children"]
+    volatile = connection.sql(
+        "SELECT function_name FROM duckdb_functions() WHERE stability = 'VOLATILE'"
+    ).fetchall()
+    return {name for (name,) in volatile}.isdisjoint(re.findall(r"(\w+)\(", plan))
+
+
+def _needs_session(database: Database, catalog: Catalog, stored: Entry | None, sql: str) -> bool:
+    """Whether a cursor, which shares none of its connection's session, would see other rows."""
+    connection = database.connection
+    transaction = "SELECT txid_current()"
+    if one_row(connection, transaction) == one_row(connection, transaction):
+        return True
+    if stored:
+        return stored.temporary
+    if any(entry.temporary for entry in catalog.entries):
+        return True
+    with database.cursor() as cursor:
+        try:
+            cursor.sql(sql)
+        except duckdb.Error:  # It calls a temporary macro, say.
+            return True
+        return one_row(cursor, _SESSION) != one_row(connection, _SESSION)
+
+
+def _on_cursors(database: Database, sql: str, megabytes: int) -> Opener:
+    @contextmanager
+    def opener(columns: int) -> Iterator[Relation]:
+        with database.cursor(megabytes + math.ceil(columns * _COLUMN_MEGABYTES)) as cursor:
+            yield cursor.sql(sql)
+
+    return opener
+
+
+def _lent(connection: Connection, sql: str) -> Opener:
+    return lambda _: nullcontext(connection.sql(sql))

@@ -1,0 +1,145 @@
+"""Reads any DuckDB relation as Arrow batches, a sample or a fingerprint."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tallytree.connectors.columns import Columns, declare, refuse_duplicates, rows_per_batch
+from tallytree.connectors.duckdb.database import TEXT_BYTES, Relation, identifier, querying, stream
+from tallytree.connectors.sampling import gather, windows
+from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
+
+Opener = Callable[[int], AbstractContextManager[Relation]]
+"""Lends the relation for one query that reads this many columns."""
+
+_POSITION = "row_number() OVER () - 1"
+# A sample stays within the first rows, because a row is reached only by computing all before it.
+_SCAN_REACH, _QUERY_REACH = 10_000_000, 1_000_000
+_NO_LIMIT = 2**62 - 1  # An offset needs a limit, and this is the largest that DuckDB takes.
+_AS_TEXT = {"UHUGEINT", "BIGNUM", "VARINT", "BIT", "VARIANT"}  # Arrow gets these wrong, or raw.
+
+
+class Span(NamedTuple):
+    """The rows that pass `where`, after the first `skip` and at most `limit` of them."""
+
+    where: str | None = None
+    skip: int = 0
+    limit: int | None = None
+
+
+class RelationSource(Source, Part):
+    """A view, query or relation: one part, which is read from its start by one query."""
+
+    inputs: Sequence[tuple[str | None, str | None, str]] = ()
+    """The tables that it reads, which no sink may replace: (home, schema, name), None for any."""
+
+    _hidden: tuple[str, ...] = ()
+
+    def __init__(self, opener: Opener, label: str, on_close: Callable[[], None]) -> None:
+        self.label = label
+        self.parts = [self]
+        self._open = opener
+        self._on_close = on_close
+        with querying(label), opener(0) as relation:
+            # DuckDB does not tell names apart by case.
+            refuse_duplicates(map(str.lower, relation.columns), label)
+            self._types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+            self._expressions = {name: _readable(name, kind) for name, kind in self._types.items()}
+            names = [name for name in relation.columns if name not in self._hidden]
+            empty = relation.project(self._select(names)).limit(0)
+            self.schema = declare(empty.to_arrow_table().schema, label)
+        self._columns = Columns(label, self.schema)
+
+    def pieces(self, start: int = 0) -> Sequence[Piece]:
+        return [LocalPiece(partial(self._read, Span(skip=start)))]
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        self._columns.check(request.columns)
+        with querying(self.label), self._open(len(request.columns)) as relation:
+            reach = _SCAN_REACH if self.resumable else _QUERY_REACH
+            selected = relation.project(self._select(request.columns)).limit(reach)
+            ((total,),) = selected.aggregate("count(*)").fetchall()
+            picked = stream(pick(selected, windows(total, rows)), self._batch_rows(request, ()))
+            batches = [self._conform(batch, request) for batch in picked]
+        return gather(batches, self._columns, request)
+
+    def fingerprint(self, columns: Sequence[str]) -> str | None:
+        if self.key is None:
+            return None
+        self._columns.check(columns)
+        names = sorted(columns)
+        return hashlib.sha256(repr((names, self._totals(names))).encode()).hexdigest()[:32]
+
+    def close(self) -> None:
+        self._on_close()
+
+    def _totals(self, names: Sequence[str]) -> tuple[int, int]:
+        return self._hash(names, None, 0)
+
+    def _hash(self, names: Sequence[str], where: str | None, start: int) -> tuple[int, int]:
+        """The count of the rows that pass `where`, the first at `start`, and their hashes' sum."""
+        terms = [f"{_POSITION} + {start}" if self.resumable else "0", *map(identifier, names)]
+        with querying(self.label), self._open(len(names)) as relation:
+            relation = relation.filter(where or "true")
+            # The outer hash mixes a row's terms, so that the sum sees values that change rows.
+            hashes = relation.project(f"hash(hash({', '.join(terms)})) AS h")
+            ((rows, total),) = hashes.aggregate("count(*), sum(h)").fetchall()
+        return rows, total or 0
+
+    def _read(self, span: Span, request: Request) -> Iterator[pa.RecordBatch]:
+        for batch in self._scan(span, request, {}, ()):
+            yield self._conform(batch, request)
+
+    def _scan(
+        self, span: Span, request: Request, casts: Mapping[str, str], extras: Sequence[str]
+    ) -> Iterator[pa.RecordBatch]:
+        """The requested columns, some through `casts`, and after them the `extras`."""
+        self._columns.check(request.columns)
+        terms = [casts.get(name) or self._expressions[name] for name in request.columns]
+        # Without an alias, a term is named by its whole text.
+        stem = _unused_name(self.schema.names)
+        aliased = (f"{t} AS {identifier(f'{stem}{i}')}" for i, t in enumerate([*terms, *extras]))
+        with querying(self.label), self._open(len(request.columns)) as relation:
+            if span.where:
+                relation = relation.filter(span.where)
+            relation = relation.project(", ".join(aliased) or "true")
+            if span.skip or span.limit:
+                relation = relation.limit(span.limit or _NO_LIMIT, span.skip)
+            yield from stream(relation, self._batch_rows(request, casts))
+
+    def _batch_rows(self, request: Request, coded: Collection[str]) -> int:
+        text = sum(self._types[name] == "VARCHAR" for name in request.columns if name not in coded)
+        return rows_per_batch(request, 8 * len(request.columns) + TEXT_BYTES * text)
+
+    def _select(self, names: Sequence[str]) -> str:
+        return ", ".join(f"{self._expressions[n]} AS {identifier(n)}" for n in names) or "true"
+
+    def _conform(self, batch: pa.RecordBatch, request: Request) -> pa.RecordBatch:
+        return self._columns.conform(batch.columns[: len(request.columns)], len(batch), request)
+
+
+def pick(relation: Relation, runs: Sequence[range]) -> Relation:
+    """The rows at these positions, found in one pass that converts no others."""
+    position = identifier(_unused_name(relation.columns))
+    wanted = " OR ".join(f"{position} BETWEEN {run.start} AND {run.stop - 1}" for run in runs)
+    numbered = relation.project(f"*, {_POSITION} AS {position}")
+    return numbered.filter(wanted or "false").project(f"* EXCLUDE ({position})")
+
+
+def _unused_name(names: Sequence[str]) -> str:
+    return "#" * (1 + max(name.count("#") for name in names))
+
+
+def _readable(name: str, kind: str) -> str:
+    """The expression that brings a column to Arrow unharmed."""
+    column = identifier(name)
+    if kind in _AS_TEXT:
+        return f"CAST({column} AS VARCHAR)"
+    if (kind == "DATE" or kind.startswith("TIMESTAMP")) and not kind.endswith("]"):
+        # Arrow has no infinite dates: they would arrive as overflowing numbers.
+        return f"CASE WHEN isfinite({column}) THEN {column} END"
+    return column

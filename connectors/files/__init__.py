@@ -1,0 +1,1 @@
+"""Files on disk: finding them, joining them into one table, and Parquet."""

@@ -1,0 +1,183 @@
+"""From paths, folders and globs to an ordered list of files, each with its format."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote
+
+from tallytree.connectors.failures import explained
+from tallytree.errors import TallytreeError
+from tallytree.runtime.atomic import StrPath
+
+Format = Literal["Parquet", "DuckDB", "CSV"]
+
+_PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
+_CSV_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}
+_TEXT_SUFFIXES = {".txt", ".data", ".dat", ""}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"SQLite format 3": "an SQLite database",
+    b"ARROW1": "an Arrow file",
+    b"\xfd7zXZ": "an xz archive",
+    b"BZh91AY": "a bzip2 archive",
+}
+_NULL_PARTITIONS = {"__HIVE_DEFAULT_PARTITION__", "NULL"}  # Hive's spelling and DuckDB's
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    """A file, with the values of the `name=value` folders that it lies in."""
+
+    path: str
+    format: Format
+    compression: str
+    partition: dict[str, str | None]
+
+
+def find_files(names: Sequence[StrPath]) -> list[DataFile]:
+    """The files that these names stand for, in order, each once."""
+    files: dict[str, DataFile] = {}
+    for name in map(os.fsdecode, names):
+        with explained(f"Cannot read {name!r}", "Check the path and its permissions."):
+            for file in _expand(name):
+                files.setdefault(file.path, file)
+    if not files:
+        where = repr(os.fspath(names[0])) if names else "an empty list"
+        raise TallytreeError(
+            f"There are no rows in {where}. Give a Parquet, CSV or DuckDB file that is not empty."
+        )
+    return list(files.values())
+
+
+def _expand(name: str) -> list[DataFile]:
+    if "://" in name:
+        raise TallytreeError(
+            f"{name.partition('://')[0]!r} addresses cannot be read directly. Download the data, "
+            "or pass a DuckDB connection or an Arrow reader that reads it."
+        )
+    path = _absolute(name)
+    if name and path.is_dir():
+        return _tables(_walk(path), path, name)
+    if name and path.exists():
+        if not path.is_file():
+            raise TallytreeError(f"{name!r} is a pipe or a device. Save its rows to a file first.")
+        return [_identify(path, path.parent)] if path.stat().st_size else []
+    if not glob.has_magic(name):
+        raise TallytreeError(f"There is no file or folder {name!r}. Check the path.")
+    # The folders that exist are meant literally, even with brackets in their names.
+    root = next(parent for parent in path.parents if parent.is_dir())
+    pattern = path.relative_to(root)
+    matches = glob.glob(str(pattern), root_dir=root, recursive=True)  # noqa: PTH207
+    spelt_out = any(map(_is_hidden, pattern.parts))
+    paths: set[Path] = set()
+    for match in map(Path, matches):
+        if spelt_out or not any(map(_is_hidden, match.parts)):
+            paths.update(_walk(root / match) if (root / match).is_dir() else [root / match])
+    if not paths:
+        raise TallytreeError(f"No file matches {name!r}. Check the pattern.")
+    return _tables(iter(paths), root, name)
+
+
+def _absolute(name: str) -> Path:
+    """Links keep their own names, unless `..` follows: only the system knows where that leads."""
+    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - Path's raises on "~$a.csv"
+    return path.parent.resolve() / path.name if ".." in path.parts[:-1] else path
+
+
+def _is_hidden(name: str) -> bool:
+    """Writers keep their markers, logs and unfinished work under such names."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:
+        return
+    if (folder / "_delta_log").is_dir():
+        raise TallytreeError(
+            f"{str(folder)!r} is a Delta table, whose files include deleted rows. Pass an Arrow "
+            "reader of it, or export it to Parquet."
+        )
+    for entry in folder.iterdir():
+        if not _is_hidden(entry.name):
+            yield from _walk(entry, (*above, real)) if entry.is_dir() else [entry]
+
+
+def _tables(paths: Iterator[Path], root: Path, name: str) -> list[DataFile]:
+    """The data among these files: a README or a manifest beside the tables is not one."""
+    ordered = sorted(paths, key=_natural)
+    files = [_identify(path, root) for path in ordered if path.stat().st_size and path.is_file()]
+    parquet = [file for file in files if file.format == "Parquet"]
+    text = [file for file in files if file.format == "CSV"]
+    csv = [file for file in text if _suffix(file.path) in _CSV_SUFFIXES]
+    if tables := parquet + csv or [f for f in text if _suffix(f.path) in _TEXT_SUFFIXES]:
+        return tables
+    if files and Path(name).is_dir():
+        raise TallytreeError(f"There are no Parquet or CSV files in {name!r}. Name the file.")
+    return files
+
+
+def _natural(path: Path) -> list[tuple[list[str | int], str]]:
+    """Sorts part-2 before part-10."""
+    return [
+        ([int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", part))], part)
+        for part in path.parts
+    ]
+
+
+def _suffix(path: str) -> str:
+    return Path(path.lower().removesuffix(".gz").removesuffix(".zst")).suffix
+
+
+def _head(path: Path) -> bytes:
+    with explained(f"Cannot read {str(path)!r}", "Check its permissions."), path.open("rb") as file:
+        return file.read(16)
+
+
+def _format(path: Path, head: bytes) -> Format:
+    # Text can spell a magic too, but not the byte that follows it. Names count as well, so
+    # that a damaged file fails, and is not skipped or read as text.
+    if (head[8:12] == b"DUCK" and b"\0" in head[12:]) or path.suffix.lower() == ".duckdb":
+        return "DuckDB"
+    if re.match(rb"PAR1[\x00-\x08\x0e-\x1f]", head) or path.suffix.lower() in _PARQUET_SUFFIXES:
+        return "Parquet"
+    return "CSV"
+
+
+def _identify(path: Path, root: Path) -> DataFile:
+    head = _head(path)
+    compression = next((c for magic, c in _COMPRESSIONS.items() if head.startswith(magic)), "none")
+    return DataFile(str(path), _format(path, head), compression, _partition(path, root))
+
+
+def is_duckdb(path: Path) -> bool:
+    return _format(path, _head(path)) == "DuckDB"
+
+
+def refuse_foreign(path: str) -> None:
+    """Name the formats that people mistake for tables, which would be read as garbled text."""
+    head = _head(Path(path))
+    for magic, kind in _FOREIGN.items():
+        if head.startswith(magic):
+            raise TallytreeError(f"{path!r} is {kind}. Save the table as Parquet or CSV.")
+
+
+def _partition(path: Path, root: Path) -> dict[str, str | None]:
+    """Folders below the root count, and so does an unbroken chain of them above it.
+
+    A month's folder thus has the same columns alone as it has inside the whole table.
+    """
+    while "=" in root.name:
+        root = root.parent
+    pairs = (folder.partition("=") for folder in path.parts[len(root.parts) : -1])
+    return {
+        unquote(name): None if value in _NULL_PARTITIONS else unquote(value)
+        for name, equals, value in pairs
+        if name and equals
+    }

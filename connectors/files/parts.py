@@ -1,0 +1,187 @@
+"""Many files as one table: their common columns, partition columns, identity and sample."""
+
+import hashlib
+import os
+from abc import abstractmethod
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import pyarrow as pa
+
+from tallytree.connectors.columns import Columns, common_type
+from tallytree.connectors.failures import explained
+from tallytree.connectors.files.discovery import DataFile
+from tallytree.connectors.sampling import gather, windows, within
+from tallytree.connectors.source import Part, Request, Source
+from tallytree.errors import TallytreeError
+
+_DIGESTED_BYTES = 4 << 20
+_DIGESTED_RUNS = 64
+
+
+class FilePart(Part):
+    """A file. It holds no handle: a source can have tens of thousands."""
+
+    key: str
+    resumable = True
+    rows: int
+    schema: pa.Schema
+    """The columns stored in the file."""
+    columns: Columns
+    """The columns of the whole source, which sets them once it has seen every file."""
+
+    def __init__(self, found: DataFile) -> None:
+        self.key = found.path
+        self.found = found
+        with self.reading():
+            self.stamp = self._stamp()
+
+    @abstractmethod
+    def rows_at(self, request: Request, runs: Sequence[range]) -> Iterable[pa.RecordBatch]:
+        """The rows at these positions in the file."""
+
+    def blank(self, names: Collection[str]) -> Collection[str]:
+        """Those of these columns that are known to hold only nulls, whatever their type."""
+        return ()
+
+    def tail_bytes(self) -> int:
+        """How much of the file's end describes the rest, and so belongs in its fingerprint."""
+        return 0
+
+    @property
+    def partition(self) -> dict[str, str | None]:
+        """The columns that come from folder names. A stored column wins over a folder."""
+        folders = self.found.partition.items()
+        return {name: value for name, value in folders if self.schema.get_field_index(name) < 0}
+
+    def fingerprint(self, columns: Sequence[str]) -> str:
+        self.check_unchanged()
+        size = self.stamp[0]
+        digest = hashlib.sha256(repr((size, sorted(self.partition.items()))).encode())
+        runs = windows(size, _DIGESTED_BYTES, _DIGESTED_RUNS)
+        with self.reading(), Path(self.key).open("rb") as file:
+            for run in [*runs, range(size - self.tail_bytes(), size)]:
+                file.seek(run.start)
+                digest.update(file.read(len(run)))
+        return digest.hexdigest()[:32]
+
+    def reading(self) -> AbstractContextManager[None]:
+        return explained(
+            f"Cannot read {self.key!r} as {self.found.format}",
+            "Check that the file is whole and readable, or write it again.",
+        )
+
+    def check_unchanged(self) -> None:
+        with self.reading():
+            if self._stamp() != self.stamp:
+                raise TallytreeError(
+                    f"{self.key!r} changed while it was being read. Run again once it is complete."
+                )
+
+    def stored(self, request: Request) -> list[str]:
+        """The requested columns that have to be read from the file."""
+        self.columns.check(request.columns)
+        partition = self.partition
+        return [name for name in dict.fromkeys(request.columns) if name not in partition]
+
+    def complete(self, batch: pa.RecordBatch, request: Request) -> pa.RecordBatch:
+        """Add the partition columns to stored ones, and give all the source's types."""
+        partition = self.partition
+        arrays = [
+            _constant(partition[name], batch.num_rows) if name in partition else batch.column(name)
+            for name in request.columns
+        ]
+        return self.columns.conform(arrays, batch.num_rows, request)
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.stat(self.key)  # noqa: PTH116
+        return status.st_size, status.st_mtime_ns
+
+
+class FileSource(Source):
+    """Files of one format, whose columns are matched by name."""
+
+    parts: Sequence[FilePart]
+    rows: int
+
+    def __init__(self, parts: Iterable[FilePart], label: str, problems: Mapping[str, str]) -> None:
+        self.label = label
+        self.parts = []
+        for part in parts:
+            # Neighbours mostly have equal schemas, and one copy serves them all.
+            if self.parts and part.schema.equals(self.parts[-1].schema):
+                part.schema = self.parts[-1].schema
+            self.parts.append(part)
+        self.paths = [part.key for part in self.parts]
+        self.rows = sum(part.rows for part in self.parts)
+        # A file without rows has no say: writers give its columns arbitrary types.
+        self.schema, conflicts = _unite(
+            [part for part in self.parts if part.rows] or self.parts[:1]
+        )
+        self._columns = Columns(label, self.schema, {**conflicts, **problems})
+        for part in self.parts:
+            part.columns = self._columns
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        return gather(self._rows_at(request, windows(self.rows, rows)), self._columns, request)
+
+    def _rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
+        start = 0
+        for part in self.parts:
+            if local := within(runs, start, part.rows):
+                yield from part.rows_at(request, local)
+            start += part.rows
+
+
+def _constant(value: str | None, rows: int) -> pa.Array:
+    if value is None:
+        return pa.nulls(rows, pa.string())
+    codes = pa.Array.from_buffers(pa.int32(), rows, [None, pa.py_buffer(bytes(4 * rows))])
+    text = pa.py_buffer(value.encode(errors="replace"))
+    ends = pa.py_buffer(array("i", [0, text.size]))
+    return pa.DictionaryArray.from_arrays(codes, pa.StringArray.from_buffers(1, ends, text))
+
+
+def _unite(parts: Sequence[FilePart]) -> tuple[pa.Schema, dict[str, str]]:
+    """Every column of any file. One that cannot be read from all of them is a problem."""
+    layouts: dict[tuple[int, tuple[str, ...]], list[FilePart]] = {}
+    for part in parts:
+        layouts.setdefault((id(part.schema), tuple(part.partition)), []).append(part)
+    holders: dict[str, dict[str, FilePart]] = {}
+    for part, *_ in layouts.values():
+        for name, kind in _types(part).items():
+            holders.setdefault(name, {}).setdefault(str(kind), part)
+    disputed = {name for name, kinds in holders.items() if len(kinds) > 1}
+
+    types = dict.fromkeys(holders, pa.null())
+    witnesses: dict[str, tuple[str, pa.DataType]] = {}
+    problems: dict[str, str] = {}
+    for part in parts if disputed else [part for part, *_ in layouts.values()]:
+        own = _types(part)
+        for name in types.keys() - own.keys():
+            problems.setdefault(
+                name,
+                f"Column {name!r} is missing from {part.key!r}, though other files have it. "
+                "Leave out the column or the file.",
+            )
+        blank = part.blank(disputed) if disputed else ()
+        for name, kind in own.items():
+            if name in blank or pa.types.is_null(kind):
+                continue
+            path, first = witnesses.setdefault(name, (part.key, kind))
+            if (merged := common_type(types[name], kind)) is not None:
+                types[name] = merged
+            else:
+                problems.setdefault(
+                    name,
+                    f"Column {name!r} is {first} in {path!r} but {kind} in {part.key!r}. "
+                    "Give it one type, or leave it out.",
+                )
+    return pa.schema(types.items()), problems
+
+
+def _types(part: FilePart) -> dict[str, pa.DataType]:
+    stored = dict(zip(part.schema.names, part.schema.types, strict=True))
+    return stored | dict.fromkeys(part.partition, pa.string())

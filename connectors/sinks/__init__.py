@@ -1,0 +1,1 @@
+"""Where labels go. An output appears whole or not at all."""

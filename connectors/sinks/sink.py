@@ -1,0 +1,10 @@
+"""What every sink offers."""
+
+from typing import Protocol
+
+import pyarrow as pa
+
+
+class Sink(Protocol):
+    def write(self, batch: pa.RecordBatch) -> None:
+        """Append rows. Any column may come as a dictionary in one batch and plain in the next."""

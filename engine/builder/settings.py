@@ -1,0 +1,156 @@
+"""How a table is summarized, and how the memory budget is shared out."""
+
+import re
+from dataclasses import dataclass
+from math import isqrt
+from typing import Literal, get_args
+
+import numpy as np
+
+from tallytree.encoding.blocks import MOST_ROWS
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
+from tallytree.encoding.sketch import ScaleName
+from tallytree.errors import TallytreeError, one_of, whole_number
+from tallytree.runtime.arrays import Ints
+from tallytree.tree.nodes import Shape
+
+RuleName = Literal["balanced", "paper"]
+
+MEMORY = "256MB"
+MAX_LEAVES = 2048
+MOST_LEAVES = 65_536
+FEWEST_LEAVES = 16
+MOST_CODES = 1024
+"""In one column. Each code costs every leaf eight bytes, and every block a pass over them."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    memory: int
+    max_leaves: int = MAX_LEAVES
+    rule: RuleName = "balanced"
+    scale: ScaleName = "standard"
+    branching: int | None = None
+    leaf_size: int | None = None
+
+    def __post_init__(self) -> None:
+        one_of("rule", self.rule, get_args(RuleName))
+        one_of("scale", self.scale, get_args(ScaleName))
+        limits = {"memory": (1, 2**50), "max_leaves": (2, MOST_LEAVES)}
+        optional = {"branching": (3, 1024), "leaf_size": (2, 1024)}
+        limits |= {name: span for name, span in optional.items() if getattr(self, name) is not None}
+        for name, span in limits.items():
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), *span))
+
+
+def parse_memory(memory: str | int) -> int:
+    if not isinstance(memory, str):
+        return memory
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", memory, re.IGNORECASE)
+    if not match:
+        raise TallytreeError(f"memory must be a size such as '64MB' or '1.5GiB', not {memory!r}.")
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def fair_share(wants: Ints, supply: int) -> int:
+    """The highest cap under which the capped wants fit the supply."""
+    wants = np.sort(wants)
+    caps = (supply - np.cumsum(wants) + wants) // np.arange(len(wants), 0, -1)
+    short = caps < wants
+    return int(caps[short.argmax()]) if short.any() else supply
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Shares of `memory`.
+
+    A tree gets a quarter, because three can exist at once: the one that an update falls back to
+    or goes on from, the one in use, and the one that it is being rebuilt into. The last quarter
+    holds two sets of dictionaries and sketches, and the block of rows at hand.
+    """
+
+    settings: Settings
+    n_categorical: int
+    n_numeric: int
+
+    @staticmethod
+    def of(settings: Settings, plan: Plan) -> "Budget":
+        return Budget(settings, len(plan.having(CATEGORICAL)), len(plan.having(NUMERIC)))
+
+    @property
+    def tree_bytes(self) -> int:
+        return self.settings.memory // 4
+
+    @property
+    def dictionary_bytes(self) -> int:
+        return self.settings.memory // 20
+
+    @property
+    def sketch_rows(self) -> int:
+        return max(16, min(2048, self.settings.memory // 80 // (8 * self.n_numeric + 16)))
+
+    @property
+    def block_bytes(self) -> int:
+        return min(self.settings.memory // 8, 24_000_000)
+
+    @property
+    def block_rows(self) -> int:
+        fits = self.block_bytes // (2 * self.n_categorical + 20 * self.n_numeric + 32)
+        return min(MOST_ROWS, 1 << max(fits, 16).bit_length() - 1)
+
+    @property
+    def blocks_ahead(self) -> int:
+        """How many may wait for the kernels. Like the readers' batches, they are not budgeted."""
+        packed = self.block_rows * (2 * self.n_categorical + 8 * self.n_numeric + 8)
+        return max(2, min(8, 30_000_000 // packed))
+
+    def room(self, position: int) -> int:
+        """Rows from `position` to the end of its block.
+
+        Rows are routed through the tree as it stood at the start of their block, so a block is
+        at most a quarter of the rows before it.
+        """
+        size = min(self.block_rows, 1 << max(position // 4, 256).bit_length() - 1)
+        return size - position % size
+
+    def most_codes(self, values: Ints) -> int:
+        """How many values a column may count on their own, given how many each has.
+
+        Values past the first 64 give way to leaves while there are fewer than 512 of those.
+        """
+        generous, spare = (
+            fair_share(values, self._slots(leaves) - self.n_categorical)
+            for leaves in (512, FEWEST_LEAVES)
+        )
+        return min(MOST_CODES, max(generous, min(64, int(values.max())), 1), max(spare, 8))
+
+    def _slots(self, leaves: int) -> int:
+        shape = self._shape(min(leaves, self.settings.max_leaves))
+        bare, one = (shape.nbytes(slots, self.n_categorical, self.n_numeric) for slots in (0, 1))
+        return (self.tree_bytes - bare) // (one - bare)
+
+    def _shape(self, capacity: int) -> Shape:
+        # Two levels by default: the mode of a large mixed subtree is a poor guide.
+        wide = max(8, isqrt(2 * capacity))
+        return Shape(
+            capacity, self.settings.branching or 2 * wide - 1, self.settings.leaf_size or wide
+        )
+
+    def shape(self, slots: int) -> Shape:
+        """The largest tree that fits. Capacities go in steps, so that they seldom change."""
+        capacity = self.settings.max_leaves
+        fewest = min(capacity, FEWEST_LEAVES)
+        while (
+            size := self._shape(capacity).nbytes(slots, self.n_categorical, self.n_numeric)
+        ) > self.tree_bytes:
+            if capacity == fewest:
+                raise TallytreeError(
+                    f"The memory budget of {self.settings.memory:,} bytes is too small for "
+                    f"{self.n_categorical + self.n_numeric} columns. "
+                    f"Raise memory to {8 * size // 10**6 + 1}MB "
+                    "or more, or choose fewer columns."
+                )
+            capacity = max(fewest, capacity * 15 // 16)
+        return self._shape(capacity)

@@ -1,0 +1,1 @@
+"""The made-up table of `tallytree demo`."""

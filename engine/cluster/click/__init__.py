@@ -1,1 +1,0 @@
-"""CLICK (Zaki, Peters, Assent and Seidl): clusters as dense boxes of values."""

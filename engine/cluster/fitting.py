@@ -1,0 +1,191 @@
+"""From leaves and the user's options to segments."""
+
+import logging
+from collections.abc import Mapping, Sized
+from dataclasses import asdict, replace
+from numbers import Real
+from typing import Any, Protocol, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from tallytree.cluster.method import EXTERNAL, Method, method_named, methods_that
+from tallytree.cluster.problem import Fit, Options, Problem
+from tallytree.cluster.segments import Segments, by_size, clustered_on
+from tallytree.cluster.selection.choose_k import MAX_K, choose_k
+from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Plan
+from tallytree.encoding.roles import checked_weights
+from tallytree.errors import TallytreeError, listing, no_such, whole_number
+from tallytree.leaves.stats import Leaves
+from tallytree.runtime.keywords import keywords_of
+from tallytree.runtime.threads import ThreadPool
+
+log = logging.getLogger("tallytree")
+
+MOST_CELLS = 1 << 26
+"""The limit on leaves times k: the search holds several matrices of that many scores."""
+
+
+class Clusterer(Protocol):
+    """As scikit-learn's are."""
+
+    def fit_predict(self, X: Any) -> Any: ...
+
+
+class MethodOptions(TypedDict, total=False):
+    """The options that only some methods take. `Summary.cluster` describes them."""
+
+    init: ArrayLike | None
+    max_iter: int
+    groups: int
+    alpha: float | None
+    subspace: bool
+    minsup: float | None
+    expand: bool
+
+
+def fit_segments(
+    leaves: Leaves,
+    k: int | None,
+    method: Any,
+    *,
+    seed: int = 0,
+    starts: int = Options.starts,
+    min_size: float = 0,
+    max_k: int = MAX_K,
+    ignore_nulls: bool = False,
+    column_weights: Mapping[str, float] | None = None,
+    threads: int | None = None,
+    **own: Any,
+) -> Segments:
+    """`method` is a method's name or a scikit-learn clusterer."""
+    chosen, arguments = _method_and_arguments(method, k, own)
+    plan = leaves.layout.plan
+    usable = [column.name for column in plan.columns if column.role != LEFT_OUT]
+    weights = {**plan.column_weights, **checked_weights(column_weights, usable, "the summary")}
+    if chosen.skips_numeric and plan.having(CATEGORICAL):
+        weights |= _only_profiled(plan.having(NUMERIC), weights, chosen.name)
+    plan = replace(plan, column_weights=weights)
+    leaves = replace(leaves, layout=replace(leaves.layout, plan=plan))
+    _check_columns(clustered_on(plan), chosen)
+    problem = Problem(leaves.under(clustered_on(plan)), bool(ignore_nulls))
+    seed = whole_number("seed", seed, 0, 2**63 - 1)
+    starts = whole_number("starts", starts, 1, 10_000)
+
+    # The starts run side by side, which suits these small matrices better than BLAS's threads.
+    with ThreadPool(threads) as thread_pool, threadpool_limits(1, "blas"):
+        options = Options(thread_pool, seed, starts, _least_weight(min_size, problem))
+        fit = _fit(chosen, problem, k, options, max_k, arguments)
+
+    count = int(fit.owner.max()) + 1
+    stats = leaves.stats.grouped(fit.group, count)
+    shared = {
+        "seed": seed,
+        "starts": starts,
+        "min_size": min_size,
+        "ignore_nulls": bool(ignore_nulls),
+    }
+    again = shared | {key: np.asarray(value).tolist() for key, value in own.items()}
+    labels, names = by_size(stats.weight), (None,) * count
+    return Segments(
+        chosen, again, leaves, fit.scorer, fit.owner, fit.group, stats, labels, names, fit.details
+    )
+
+
+def _method_and_arguments(
+    given: Any, k: int | None, own: dict[str, Any]
+) -> tuple[Method, dict[str, Any]]:
+    if hasattr(given, "fit_predict"):
+        if k is not None or own:
+            raise TallytreeError(
+                f"Set {listing([*own] or ['k'])} on the scikit-learn clusterer itself."
+            )
+        return method_named(EXTERNAL), {"clusterer": given}
+    if given == EXTERNAL:
+        raise TallytreeError("Give the scikit-learn clusterer itself as the method.")
+    method = method_named(given)
+    for name in own.keys() - {*method.own_options}:
+        if takers := methods_that(lambda other: name in other.own_options):  # noqa: B023
+            raise TallytreeError(
+                f"Method {method.name!r} has no option {name!r}, which is for {listing(takers)}."
+            )
+        known = [*method.own_options, *keywords_of(fit_segments)[1:], "match"]
+        raise no_such("option", name, f"method {method.name!r}", known)
+    return method, own
+
+
+def _fit(
+    method: Method,
+    problem: Problem,
+    k: int | None,
+    options: Options,
+    max_k: int,
+    own: dict[str, Any],
+) -> Fit:
+    if not method.takes_k:
+        if k is not None:
+            raise TallytreeError(
+                f"Method {method.name!r} finds the number of segments itself. Leave out k."
+            )
+        return method.fit(problem, None, options, **own)
+    details = {}
+    if k is None and (init := own.get("init")) is not None:
+        k = len(init) if isinstance(init, Sized) else 1
+    if k is None:
+        choice = choose_k(problem, options, whole_number("max_k", max_k, 2, 200))
+        k, details = choice.k, {"choice": asdict(choice)}
+    _check_k(whole_number("k", k, 1, 2**31), problem, options)
+    fit = method.fit(problem, int(k), options, **own)
+    return replace(fit, details=fit.details | details)
+
+
+def _only_profiled(numeric: list[Column], weights: dict[str, float], name: str) -> dict[str, float]:
+    if skipped := [column.name for column in numeric if weights.get(column.name, 1)]:
+        log.warning("Method %r leaves out numeric columns: %s.", name, listing(skipped))
+    return dict.fromkeys(skipped, 0.0)
+
+
+def _check_columns(plan: Plan, method: Method) -> None:
+    categorical, numeric = ([c.name for c in plan.having(role)] for role in (CATEGORICAL, NUMERIC))
+    if not categorical and not numeric:
+        raise TallytreeError("Every column has weight 0. Give at least one a weight above 0.")
+    for names, taken, kind, other, only in (
+        (numeric, method.numeric, NUMERIC, CATEGORICAL, "kmeans"),
+        (categorical, method.categorical, CATEGORICAL, NUMERIC, "kmodes"),
+    ):
+        if names and not taken:
+            fitting = "kprototypes" if categorical and numeric else only
+            raise TallytreeError(
+                f"Method {method.name!r} takes no {kind} columns, such as {listing(names, 4)}. "
+                f"Use {fitting!r} or 'mixture', or summarize them as {other}."
+            )
+
+
+def _check_k(k: int, problem: Problem, options: Options) -> None:
+    if k > problem.distinct:
+        raise TallytreeError(
+            f"k is {k}, but there are only {problem.distinct} distinct rows or leaves to cluster. "
+            f"Use a k of at most {problem.distinct}."
+        )
+    if k * len(problem.weight) > MOST_CELLS:
+        most = MOST_CELLS // len(problem.weight)
+        raise TallytreeError(
+            f"With this many leaves k can be at most {most:,}. Lower k or max_leaves."
+        )
+    if k * options.min_size > problem.weight.sum():
+        raise TallytreeError(f"The table is too small for {k} segments of min_size. Lower either.")
+
+
+def _least_weight(min_size: float, problem: Problem) -> float:
+    """Below 1, min_size is a share of the rows."""
+    total = float(problem.total.weight[0])
+    if (
+        not isinstance(min_size, Real)
+        or not 0 <= min_size * problem.unit ** (min_size >= 1) <= total
+    ):
+        raise TallytreeError(
+            f"min_size must be a share below 1, or a number of rows that the table has, "
+            f"not {min_size!r}."
+        )
+    return float(min_size) * (total if min_size < 1 else problem.unit)

@@ -1,0 +1,73 @@
+"""What a clustering method declares. The rest of the package asks this, never a method's name."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
+
+from tallytree.cluster import methods
+from tallytree.cluster.agglomerate import Dendrogram
+from tallytree.cluster.family import Family
+from tallytree.cluster.problem import Fit, Problem
+from tallytree.errors import one_of
+from tallytree.leaves.stats import Leaves
+from tallytree.runtime.arrays import Ints
+
+if TYPE_CHECKING:
+    from tallytree.cluster.methods.click.rules import Rule
+
+Details = dict[str, Any]
+"""What a method keeps with its model; see `Fit.details`."""
+
+EXTERNAL = "scikit-learn"
+"""The method of a model whose leaves a scikit-learn clusterer has labelled."""
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    fit: Callable[..., Fit]
+    """Takes the problem, k, the shared options, and the method's own options as keywords."""
+
+    family: Callable[[Problem], Family] | None = None
+    """How `refine` estimates its parameters from rows. Without one, `refine` only measures."""
+
+    objective: Literal["log_likelihood", "cost"] | None = None
+    """What a row's score means: the log of a joint probability, or minus a cost."""
+
+    categorical: bool = True
+    numeric: bool = True
+    """Which kinds of column it takes."""
+
+    skips_numeric: bool = False
+    """Whether it only profiles numeric columns, as if their column weights were 0."""
+
+    takes_k: bool = True
+
+    dendrogram: Callable[[Details], Dendrogram] | None = None
+    """For a hierarchy: the merges of the scorer's components."""
+
+    rules: "Callable[[Details, Leaves, Ints], list[Rule]] | None" = None
+    """For segments that are boxes of values: the boxes as rules, given the segments' labels."""
+
+    check: Callable[[Details, Leaves, Ints], None] | None = None
+    """Raises if the details in a file do not fit the leaves and the components' owners."""
+
+    @property
+    def probabilistic(self) -> bool:
+        return self.objective == "log_likelihood"
+
+    @property
+    def own_options(self) -> list[str]:
+        return list(inspect.signature(self.fit).parameters)[3:]
+
+
+def method_named(name: object) -> Method:
+    module = "external" if name == EXTERNAL else one_of("method", name, methods.NAMES)
+    method: Method = import_module(f"{methods.__name__}.{module}").METHOD
+    return method
+
+
+def methods_that(can: Callable[[Method], object]) -> list[str]:
+    return [name for name in methods.NAMES if can(method_named(name))]

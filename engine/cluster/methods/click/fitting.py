@@ -1,0 +1,98 @@
+"""CLICK as a clustering method: its options, its fit on leaves, and the check of a saved one."""
+
+import logging
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tallytree.cluster.methods.click.choose_alpha import choose_alpha
+from tallytree.cluster.methods.click.counts import LeafCounts
+from tallytree.cluster.methods.click.draws import Draws
+from tallytree.cluster.methods.click.mining import DenseBoxes, Search, mine
+from tallytree.cluster.methods.click.space import Space
+from tallytree.cluster.problem import Fit, Options, Problem
+from tallytree.errors import TallytreeError, require
+from tallytree.leaves.stats import Leaves
+from tallytree.runtime.arrays import Ints
+
+log = logging.getLogger("tallytree")
+
+MINSUP = 0.1
+"""Lower values join unlike boxes through a small overlap, and estimates then tip the result."""
+
+
+def fit(
+    problem: Problem,
+    k: None,
+    options: Options,
+    alpha: float | None = None,
+    subspace: bool = True,
+    minsup: float | None = MINSUP,
+    expand: bool = False,
+) -> Fit:
+    leaves, total = problem.leaves, problem.total
+    if len(leaves.layout.categorical) < 2:
+        raise TallytreeError(
+            "CLICK needs two or more categorical columns. Summarize some as categorical, "
+            "or use method='mixture'."
+        )
+    min_share = options.min_size / float(total.weight[0])
+    search = _checked(Search(1.0 if alpha is None else alpha, subspace, expand, minsup, min_share))
+    counts, draws = LeafCounts(leaves, Space.of(problem)), Draws(leaves, options.seed)
+    if alpha is None:
+        trial = choose_alpha(counts, search, draws, leaves.total.counts[0] / counts.weight)
+        found = trial.found
+        log.warning(
+            "Chose alpha=%g. Clusters: %d, rules: %d, rows covered: about %.0f%%.",
+            *(found.search.alpha, found.k, len(found.boxes), 100 * trial.covered),
+        )
+    else:
+        found = mine(counts, search)
+    scorer = found.scorer()
+    return Fit(scorer, found.owner, draws.groups(scorer, found.owner), found.details())
+
+
+def _checked(search: Search) -> Search:
+    def number(name: str, value: Any, most: float, wanted: str) -> float:
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= most:
+            raise TallytreeError(f"{name} must be {wanted}, or None, not {value!r}.")
+        return float(value)
+
+    def flag(name: str, value: Any) -> bool:
+        if not isinstance(value, bool | np.bool_):
+            raise TallytreeError(f"{name} must be True or False, not {value!r}.")
+        return bool(value)
+
+    share = "a share of the rows above 0 and up to 1"
+    return Search(
+        number("alpha", search.alpha, 1e12, "a number above 0 and up to 1e12"),
+        flag("subspace", search.subspace),
+        flag("expand", search.expand),
+        None if search.minsup is None else number("minsup", search.minsup, 1, share),
+        search.min_share,
+    )
+
+
+def check(details: dict[str, Any], leaves: Leaves, owner: Ints) -> None:
+    found, offsets = DenseBoxes.of(details), leaves.layout.offsets
+    try:
+        _checked(found.search)
+    except TallytreeError:
+        require(False, "CLICK's options are in range")
+    require(0 <= found.search.min_share <= 1 and 0 < found.weight < np.inf, "shares are in range")
+    counted = found.edges, found.cliques, found.dense
+    require(all(type(n) is int for n in counted) and type(found.exact) is bool, "counts are whole")
+    require(len(details["facts"]) == len(found.details()["facts"]), "every fact is known")
+    count = len(found.cluster)
+    require(count and found.boxes.shape == (count, offsets[-1]), "boxes fit the columns")
+    require(not leaves.layout.numeric, "no numeric column decides a label")
+    free = found.boxes[:, offsets[:-1]]
+    widths = np.add.reduceat(found.boxes, offsets[:-1], axis=1, dtype=np.int64)
+    sound = np.where(free, widths == np.diff(offsets), widths > 0)
+    require(sound.all() and not free.all(axis=1).any(), "boxes name values")
+    for values in (found.support, found.lift):
+        require(values.shape == (count,) and (values >= 0).all(), "supports are not negative")
+    owned = any(np.array_equal(owner, ids) for ids in (found.cluster, found.owner))
+    whole = found.cluster.dtype == np.int64 and found.cluster.min() >= 0
+    require(owned and whole, "every box has a cluster")

@@ -1,0 +1,130 @@
+"""CLICK's steps in order, on leaves or on rows alike."""
+
+from dataclasses import asdict, dataclass, fields
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from tallytree.cluster.methods.click.cliques import Graph, maximal_cliques
+from tallytree.cluster.methods.click.counts import SupportCounter
+from tallytree.cluster.methods.click.effort import Effort, most_cliques
+from tallytree.cluster.methods.click.expansion import Demand, expanded
+from tallytree.cluster.methods.click.overlaps import merged
+from tallytree.cluster.methods.click.space import SLACK
+from tallytree.cluster.scorer import Scorer
+from tallytree.errors import TallytreeError
+from tallytree.runtime.arrays import Floats, Ints, Mask
+
+
+class NothingDense(TallytreeError):
+    """There is no cluster at this alpha."""
+
+
+@dataclass(frozen=True)
+class Search:
+    alpha: float
+    subspace: bool
+    expand: bool
+    minsup: float | None
+    min_share: float
+    """Of the rows, that a box must hold."""
+
+
+@dataclass(frozen=True)
+class DenseBoxes:
+    """The boxes in the order in which they claim rows: most columns, then most support."""
+
+    search: Search
+    boxes: Mask
+    support: Floats
+    lift: Floats
+    cluster: Ints
+    weight: float
+    """Of all rows."""
+
+    exact: bool
+    edges: int
+    cliques: int
+    dense: int
+    """Of the maximal cliques, before expansion."""
+
+    @property
+    def k(self) -> int:
+        return int(self.cluster.max()) + 1
+
+    def scorer(self) -> Scorer:
+        """A box scores minus the conditions that a row fails. The last component is no box."""
+        bias = np.append(np.zeros(len(self.boxes)), -0.5)
+        table = np.pad(self.boxes.T - 1.0, ((0, 0), (0, 1)))
+        return Scorer(bias, np.ascontiguousarray(table), *np.zeros((3, 0, len(bias))))
+
+    @property
+    def owner(self) -> Ints:
+        return np.append(self.cluster, -1)
+
+    def details(self) -> dict[str, Any]:
+        """What a model keeps. `Model.info` shows the part under "facts"."""
+        arrays = {name: getattr(self, name) for name in ("support", "lift", "cluster")}
+        facts = asdict(self.search) | {name: getattr(self, name) for name in _COUNTED}
+        return arrays | {
+            "boxes": self.boxes.astype(np.uint16),
+            "weight": self.weight,
+            "facts": facts,
+        }
+
+    @staticmethod
+    def of(details: dict[str, Any]) -> "DenseBoxes":
+        facts = details["facts"]
+        return DenseBoxes(
+            Search(*(facts[field.name] for field in fields(Search))),
+            details["boxes"] > 0,
+            **{name: details[name] for name in ("support", "lift", "cluster", "weight")},
+            **{name: facts[name] for name in _COUNTED},
+        )
+
+
+_COUNTED = ("exact", "edges", "cliques", "dense")
+
+
+def mine(counts: SupportCounter, search: Search, effort: Effort | None = None) -> DenseBoxes:
+    space, weight = counts.space, counts.weight
+    effort = effort or Effort(search.alpha, most_cliques(len(space.column)))
+    demand = Demand(
+        search.alpha * weight * SLACK,
+        max(counts.least, search.min_share * weight * SLACK),
+        2 if search.subspace else len(space.sizes),
+    )
+    graph = Graph.of(counts.lifts, space, search.alpha)
+    cliques = maximal_cliques(graph, demand.span, effort)
+
+    effort.begin("counting supports", "use fewer columns")
+    boxes = space.boxes(cliques)
+    support = counts.supports(boxes, effort) if cliques else np.empty(0)
+    dense = (support >= demand.support) & (space.lift(boxes, support) >= demand.crowd)
+    boxes, support = boxes[dense], support[dense]
+
+    if search.expand and not dense.all():
+        effort.begin("expanding", "set expand=False")
+        kept, rejected = (list(compress(cliques, which)) for which in (dense, ~dense))
+        boxes = space.boxes(expanded(counts, graph, kept, rejected, demand, effort))
+        support = counts.supports(boxes, effort)
+    if not len(boxes):
+        raise NothingDense(_nothing_dense(search, len(cliques)))
+
+    by_value = np.packbits(~boxes[:, space.order], axis=1).T[::-1]
+    order = np.lexsort((*by_value, -support, -space.bound(boxes).sum(axis=1)))
+    boxes, support, cluster = boxes[order], support[order], np.arange(len(boxes))
+    if search.minsup is not None:
+        effort.begin("merging", "set minsup=None")
+        cluster = merged(counts, boxes, support, search.minsup * weight * SLACK, effort)
+    lift = space.lift(boxes, support / weight)
+    counted = graph.edges, len(cliques), int(dense.sum())
+    return DenseBoxes(search, boxes, support, lift, cluster, weight, counts.exact, *counted)
+
+
+def _nothing_dense(search: Search, cliques: int) -> str:
+    cures = ["Lower alpha" + (" or min_size" if search.min_share else "")]
+    cures += [] if search.subspace else ["set subspace=True"]
+    cures += ["set expand=True"] if cliques and not search.expand else []
+    return f"At alpha={search.alpha:g} CLICK finds no dense box. {', or '.join(cures)}."

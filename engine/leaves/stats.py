@@ -1,0 +1,117 @@
+"""The reduced database, as the clustering methods and descriptions see it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from tallytree.birch.features import add_by_group
+from tallytree.encoding.codes import offsets_of
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Column, Plan
+from tallytree.encoding.scale import Scale
+from tallytree.runtime.arrays import Floats, Ints
+from tallytree.tree.entries import Entries
+
+
+def membership(group: Ints, count: int) -> sparse.csr_array:
+    """The matrix that adds item i into group[i], and leaves it out if that is negative."""
+    items = np.flatnonzero(group >= 0)
+    return sparse.csr_array((np.ones(len(items)), (group[items], items)), (count, len(group)))
+
+
+@dataclass(frozen=True)
+class GroupStats:
+    """Exact totals for some groups of rows: leaves, or segments."""
+
+    weight: Floats  # (groups,)
+    counts: Floats  # (groups, slots)
+    moments: Floats  # (groups, numeric columns, FIELDS); see birch.features
+
+    @staticmethod
+    def of(entries: Entries, count: int) -> "GroupStats":
+        """A view of the first entries."""
+        moments = entries.features.moments[:, :count].transpose(1, 0, 2)
+        return GroupStats(entries.weight[:count], entries.counts.table[:, :count].T, moments)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def grouped(self, group: Ints, count: int) -> "GroupStats":
+        """Add up by group. A negative group is left out."""
+        members = membership(group, count)
+        moments = np.zeros((count, *self.moments.shape[1:]))
+        add_by_group(np.ascontiguousarray(self.moments), np.asarray(group, np.int64), moments)
+        return GroupStats(members @ self.weight, members @ self.counts, moments)
+
+    def total(self) -> "GroupStats":
+        return self.grouped(np.zeros(len(self), np.int64), 1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the slots and numeric columns of some `GroupStats` mean.
+
+    Categorical column j has the slots from offsets[j]. The first is for values without a code
+    (pooled or unseen); slot offsets[j] + 1 + i is for values[j][i].
+    """
+
+    plan: Plan
+    values: tuple[pa.Array, ...]
+    scale: Scale
+    low: Floats  # each numeric column's least value, in the user's units
+    high: Floats
+
+    @cached_property
+    def categorical(self) -> list[Column]:
+        return self.plan.having(CATEGORICAL)
+
+    @cached_property
+    def numeric(self) -> list[Column]:
+        return self.plan.having(NUMERIC)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return offsets_of([len(values) + 1 for values in self.values])
+
+    def slots(self, j: int) -> slice:
+        return slice(self.offsets[j], self.offsets[j + 1])
+
+
+@dataclass(frozen=True)
+class Leaves:
+    layout: Layout
+    stats: GroupStats
+    n_rows: int
+
+    def __len__(self) -> int:
+        return len(self.stats)
+
+    @cached_property
+    def total(self) -> GroupStats:
+        return self.stats.total()
+
+    @cached_property
+    def pooled(self) -> np.ndarray:
+        """For each categorical column, whether some of its rows are counted without a code."""
+        return np.asarray(self.total.counts[0, self.layout.offsets[:-1]] > 0)
+
+    def positions(self, names: Collection[str]) -> tuple[Ints, Ints, Ints]:
+        """Where the named columns are: among the categorical ones, the slots, and the numeric."""
+        layout = self.layout
+        categorical = np.array([column.name in names for column in layout.categorical], bool)
+        numeric = np.array([column.name in names for column in layout.numeric], bool)
+        slots = np.repeat(categorical, np.diff(layout.offsets))
+        return np.flatnonzero(categorical), np.flatnonzero(slots), np.flatnonzero(numeric)
+
+    def under(self, plan: Plan) -> "Leaves":
+        """A copy with only the columns to which `plan` gives a role."""
+        layout, stats = self.layout, self.stats
+        categorical, slots, numeric = self.positions({*plan.read} - {plan.weight})
+        values = tuple(layout.values[j] for j in categorical)
+        scale, low, high = layout.scale.take(numeric), layout.low[numeric], layout.high[numeric]
+        counts = np.ascontiguousarray(stats.counts[:, slots])
+        narrowed = GroupStats(stats.weight.copy(), counts, stats.moments[:, numeric])
+        return Leaves(Layout(plan, values, scale, low, high), narrowed, self.n_rows)

@@ -1,0 +1,1 @@
+"""What every layer needs: compiling kernels, arrays, threads, signals and atomic writes."""

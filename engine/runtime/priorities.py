@@ -1,0 +1,33 @@
+"""Sampling by a hash of the row's number, so that batches, threads and stops play no part."""
+
+import numpy as np
+
+from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.jit import inner, kernel
+
+
+@inner
+def _uniform(number: int) -> float:
+    """A value in (0, 1], from the SplitMix64 mixing function."""
+    bits = np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53
+
+
+@kernel
+def _prioritize(position: int, weight: Floats, priority: Floats) -> None:
+    for row in range(len(weight)):
+        priority[row] = weight[row] / _uniform(position + row)
+
+
+def priorities(position: int, weight: Floats) -> Floats:
+    """weight / u, with u uniform: the priority sampling of Duffield, Lund and Thorup."""
+    priority = np.empty(len(weight))
+    _prioritize(position, weight, priority)
+    return priority
+
+
+def sampled_rows(position: int, weight: Floats, threshold: float) -> Ints:
+    """The rows whose priority passes the threshold, each with chance weight / threshold."""
+    return np.flatnonzero(priorities(position, weight) > threshold)

@@ -1,0 +1,122 @@
+"""How each database spells a name or a constant.
+
+sqlglot does the quoting. On top of that, control characters are written as escapes, so that a
+query can be printed to a terminal, copied and pasted without changing its meaning.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from sqlglot import exp
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The base class serves databases whose strings take backslash escapes."""
+
+    name: str
+    microseconds: str
+    """An expression for the microseconds since 1970 of a date or timestamp `{}`."""
+
+    collation: str = ""
+    """Makes text compare byte by byte, whatever the column's own collation."""
+
+    def identifier(self, name: str) -> str:
+        return exp.to_identifier(name, quoted=True).sql(self.name)
+
+    def column(self, row: str, name: str) -> str:
+        return f"{row}.{self.identifier(name)}"
+
+    def cast(self, value: str, kind: str) -> str:
+        return f"CAST({value} AS {exp.DataType.build(kind).sql(self.name)})"
+
+    def quoted(self, text: str) -> str:
+        return exp.Literal.string(text).sql(self.name)
+
+    def text(self, text: str) -> str | None:
+        """None for text that the database cannot hold."""
+        return _escaped(self.quoted(text), "\\u")
+
+    def binary(self, value: bytes) -> str:
+        return exp.Unhex(this=exp.Literal.string(value.hex())).sql(self.name)
+
+    def double(self, value: float) -> str:
+        """Exactly this double. Bare digits would be a decimal, with arithmetic of its own."""
+        return self.cast(f"'{float(value)!r}'", "double")
+
+    def lookup(self, code: str, values: Sequence[float]) -> str | None:
+        """values[code - 1], where that is quicker than a CASE."""
+        return None
+
+    def without(self, names: Sequence[str]) -> str:
+        """All columns but these."""
+        return exp.Star(except_=[exp.column(name) for name in names]).sql(self.name)
+
+
+class DuckDB(Dialect):
+    def column(self, row: str, name: str) -> str:
+        # Its names take no escapes, but a row is also a struct, whose keys are text.
+        return super().column(row, name) if name.isprintable() else f"{row}[{self.text(name)}]"
+
+    def text(self, text: str) -> str:
+        parts: list[str] = []
+        for run in ("".join(group) for _, group in groupby(text, str.isprintable)):
+            parts += [self.quoted(run)] if run.isprintable() else [f"CHR({ord(c)})" for c in run]
+        return self.quoted(text) if text.isprintable() else f"CONCAT({', '.join(parts)})"
+
+    def double(self, value: float) -> str:
+        digits = repr(float(value))
+        if digits == "inf":
+            return super().double(value)
+        digits += "" if "e" in digits else "e0"
+        return f"({digits})" if digits.startswith("-") else digits
+
+    def lookup(self, code: str, values: Sequence[float]) -> str:
+        return f"[{', '.join(self.double(value).strip('()') for value in values)}][{code}]"
+
+
+class Postgres(Dialect):
+    def identifier(self, name: str) -> str:
+        quoted = super().identifier(name)
+        return quoted if name.isprintable() else "U&" + _escaped(_doubled(quoted), "\\")
+
+    def text(self, text: str) -> str | None:
+        if "\0" in text:
+            return None
+        # A backslash in a plain string changes its meaning with standard_conforming_strings.
+        plain = text.isprintable() and "\\" not in text
+        return self.quoted(text) if plain else "E" + _escaped(_doubled(self.quoted(text)), "\\u")
+
+    def binary(self, value: bytes) -> str:
+        return f"DECODE('{value.hex()}', 'hex')"
+
+    def double(self, value: float) -> str:
+        return f"'{float(value)!r}'::float8"
+
+    def lookup(self, code: str, values: Sequence[float]) -> str:
+        return f"('{{{','.join(repr(float(value)) for value in values)}}}'::float8[])[{code}]"
+
+
+def _doubled(text: str) -> str:
+    return text.replace("\\", "\\\\")
+
+
+def _escaped(text: str, prefix: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        return match[0] if match[0].isprintable() else f"{prefix}{ord(match[0]):04x}"
+
+    return re.sub(r"[\x00-\x1f\x7f-\uffff]", escape, text)
+
+
+DIALECTS = {
+    dialect.name: dialect
+    for dialect in (
+        DuckDB("duckdb", "EPOCH_US({})", ' COLLATE "C"'),
+        Postgres("postgres", "(EXTRACT(EPOCH FROM {}) * 1000000)", ' COLLATE "C"'),
+        Dialect("bigquery", "UNIX_MICROS(CAST({} AS TIMESTAMP))"),
+        Dialect("databricks", "UNIX_MICROS(CAST({} AS TIMESTAMP))"),
+        Dialect("snowflake", "DATE_PART(EPOCH_MICROSECOND, CAST({} AS TIMESTAMP))"),
+    )
+}

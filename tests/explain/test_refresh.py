@@ -1,0 +1,132 @@
+"""The monthly refresh: segments that persist keep number and name, and changes are reported."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import tallytree as tt
+from benchmarks import planted
+from benchmarks.planted import Population, normal, usual
+
+COLUMNS = {
+    "plan": usual(["free", "pro", "team", "school", "trial"], range(5), 0.1),
+    "region": usual(["north", "south", "east", "west"], [0, 1, 2, 0, 3], 0.2),
+    "device": usual(["phone", "laptop", "tablet", "tv"], [0, 1, 1, 2, 3], 0.2),
+    "spend": lambda rng, truth: pa.array(rng.lognormal(np.take([0, 2, 4, 1, 3], truth), 0.7)),
+    "visits": normal([4, 8, 12, 16, 4]),
+    "country": usual(["DE", "FR"], [0] * 5, 0.2),
+    "refund": lambda rng, truth: pa.array(
+        rng.exponential(30, len(truth)) * (rng.random(len(truth)) < 0.1)
+    ),
+}
+
+
+def month(shares, seed, old=None, method="mixture", rows=4000, columns=COLUMNS):
+    """A model, and the number that it gives to each planted segment."""
+    table = Population(np.array(shares), columns).table(rows, seed)
+    summary = tt.summarize(table, exclude=["truth"], max_leaves=150)
+    model = summary.cluster(np.count_nonzero(shares), method, match=old, starts=2)
+    labels, truth = model.predict(table), table["truth"].to_numpy()
+    return model, {int(t): int(np.bincount(labels[truth == t]).argmax()) for t in np.unique(truth)}
+
+
+@pytest.mark.parametrize("method", ["mixture", "kprototypes"])
+def test_reversed_sizes_and_a_fourth_segment(method, tmp_path):
+    old, before = month([6, 3, 1], 1, method=method)
+    assert before == {0: 0, 1: 1, 2: 2}
+    old.rename({0: "Browsers", 2: "Teams"}).save(tmp_path / "old.model")
+    new, after = month([1, 3, 6, 8], 2, tmp_path / "old.model", method)
+    assert after == before | {3: 3}
+    assert new.names == old.names | {3: new.names[3]}
+    assert new.names[3] not in old.names.values()
+
+    changes = tt.compare(tmp_path / "old.model", new).segments
+    assert [c.status for c in changes] == ["shrank", "shrank", "grew", "appeared"]
+    assert [c.old_rows for c in changes] == [*old.sizes.values(), 0]
+    assert [c.new_rows for c in changes] == [*new.sizes.values()]
+
+
+def test_the_number_of_a_segment_that_went_is_not_used_again(tmp_path):
+    first, _ = month([5, 3, 2], 1)
+    second, numbers = month([5, 3], 2, first)
+    assert numbers == {0: 0, 1: 1}
+    assert [(c.old_number, c.status) for c in tt.compare(first, second).segments][2] == (2, "went")
+    second.save(tmp_path / "second.model")
+    assert month([5, 3, 0, 9], 3, tmp_path / "second.model")[1] == {0: 0, 1: 1, 3: 3}
+
+
+def test_a_newcomer_does_not_take_the_place_of_a_segment_that_went():
+    old, _ = month([5, 3, 2], 1)
+    new, numbers = month([5, 3, 0, 0, 2], 2, old)
+    assert numbers == {0: 0, 1: 1, 4: 3}
+    statuses = [change.status for change in tt.compare(old, new).segments]
+    assert statuses[2:] == ["appeared", "went"]
+
+
+def test_numbers_outlast_a_pass_over_the_rows():
+    new, _ = month([1, 3, 6], 2, month([6, 3, 1], 1)[0])
+    sizes = new.refine(Population(np.array([1, 3, 6]), COLUMNS).table(4000, 2)).sizes
+    assert sizes[0] < sizes[1] < sizes[2]
+
+
+@pytest.mark.parametrize("population", [planted.nested(rare=0), planted.blobs()], ids=["text", "x"])
+def test_many_close_segments_are_told_apart(population):
+    k = np.count_nonzero(population.shares)
+    old, before = month(np.arange(k) + 10, 1, columns=population.columns, rows=6000)
+    _, after = month(np.arange(k)[::-1] + 10, 2, old, columns=population.columns, rows=6000)
+    assert len({*before.values()}) == k
+    assert after == before
+
+
+def test_drift_and_recoding_are_reported_and_do_not_break_the_match():
+    old, before = month([6, 3, 1], 1)
+    changed = COLUMNS | {
+        "device": usual(["PHONE", "LAPTOP"], [0, 1, 1], 0.2),
+        "visits": normal([5.5, 9.5, 13.5]),
+        "country": usual(["DE", "FR"], [0] * 3, 0.8),
+        "coupon": usual(["no", "yes"], [0] * 3, 0.5),
+    }
+    del changed["refund"]
+    new, after = month([6, 3, 1], 2, old, columns=changed)
+    assert after == before
+    comparison = tt.compare(old, new)
+    drifts = {drift.column: drift for drift in comparison.columns if drift.drifted}
+    assert drifts.keys() == {"device", "visits", "country"}
+    assert drifts["device"].distance == pytest.approx(1, abs=0.01)
+    hellinger = (1 - (0.9 * 0.6) ** 0.5 - (0.1 * 0.4) ** 0.5) ** 0.5
+    assert drifts["country"].distance == pytest.approx(hellinger, abs=0.02)
+    assert drifts["country"].change.startswith("FR: ")
+    assert (comparison.only_old, comparison.only_new) == (["refund"], ["coupon"])
+    assert "3 columns of 6 drifted" in str(comparison)
+    json.dumps(comparison.to_dict(), allow_nan=False)
+
+
+def test_a_change_of_sizes_is_no_drift_within_segments():
+    comparison = tt.compare(month([6, 3, 1], 1)[0], month([1, 3, 6], 2)[0])
+    assert [(c.old_number, c.new_number) for c in comparison.segments] == [(2, 0), (1, 1), (0, 2)]
+    assert "Some numbers differ" in str(comparison)
+    drifted = {drift.column for drift in comparison.columns if drift.drifted}
+    assert drifted == COLUMNS.keys() - {"country", "refund"}
+    assert max(drift.within for drift in comparison.columns) < 0.1
+
+
+def test_two_samples_of_one_population_show_no_drift():
+    many = COLUMNS | {"sku": usual([f"s{n}" for n in range(1500)], [0] * 3, 1.0)}
+    old, new = (month([6, 3, 1], seed, columns=many, rows=10_000)[0] for seed in (1, 2))
+    comparison = tt.compare(old, new)
+    assert {change.status for change in comparison.segments} == {"steady"}
+    assert max(drift.distance for drift in comparison.columns) < 0.05
+
+
+def test_one_segment_continues_one_segment():
+    old = month([1], 1)[0].rename({0: "Everyone"})
+    assert month([1], 2, old)[0].names == {0: "Everyone"}
+    assert month([1, 9], 2, old)[1] == {0: 0, 1: 1}
+
+
+def test_models_of_different_tables_are_refused():
+    old = tt.summarize(pa.table({"a": [*"xy"], "b": [*"xy"]})).cluster(2)
+    with pytest.raises(tt.TallytreeError, match="no column in common"):
+        tt.summarize(pa.table({"b": [0.5, 1.5], "c": [*"xy"]})).cluster(2, match=old)
