@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.bench import Result
 from benchmarks.contenders.readers import as_matrix
-from tallytree.label.evaluate import agreement
+from tallytree.cluster.agreement import agreement
 
 CLOSE = 12
 """In `nested`, the segments before this one are close siblings, and the rest are rare."""

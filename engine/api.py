@@ -12,9 +12,10 @@ from tallytree.builder.ledger import new_parts
 from tallytree.builder.merging import merged
 from tallytree.builder.settings import MAX_LEAVES, MEMORY, RuleName, Settings, parse_memory
 from tallytree.builder.state import State, Unfinished
+from tallytree.builder.weights import WeightKind
 from tallytree.connectors import ReadOptions, Request, Source, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
-from tallytree.encoding.roles import ASKED, Names, make_plan
+from tallytree.encoding.planning import ASKED, Names, make_plan
 from tallytree.encoding.sketch import ScaleName
 from tallytree.errors import TallytreeError, listing, no_rows
 from tallytree.model import Model
@@ -42,6 +43,7 @@ def inspect(
     numeric: Names = None,
     profile: Names = None,
     weight: str | None = None,
+    weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
     **reading: Unpack[ReadOptions],
 ) -> Plan:
@@ -51,7 +53,7 @@ def inspect(
     ----------
     source : path, data frame, Arrow object or DuckDB connection
         The rows, as for `tallytree.summarize`.
-    columns, exclude, categorical, numeric, profile, weight, column_weights
+    columns, exclude, categorical, numeric, profile, weight, weight_kind, column_weights
         As for `tallytree.summarize`.
     **reading
         `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
@@ -76,6 +78,7 @@ def inspect(
             numeric=numeric,
             profile=profile,
             weight=weight,
+            weight_kind=weight_kind,
             column_weights=column_weights,
             mark_constants=True,
         )
@@ -91,6 +94,7 @@ def summarize(
     numeric: Names = None,
     profile: Names = None,
     weight: str | None = None,
+    weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
     memory: str | int = MEMORY,
     max_leaves: int | None = None,
@@ -123,6 +127,9 @@ def summarize(
         Describe segments by these columns, but do not cluster on them.
     weight : str, optional
         The column of row weights.
+    weight_kind : {"frequency", "sampling"}, optional
+        Whether the weights count rows, or only set the sizes, as a survey's do. By default whole
+        numbers count rows, and fractions are sampling weights.
     column_weights : dict, optional
         How much each column counts, by name. A weight of 0 is the same as `profile`.
     memory : str or int, default "256MB"
@@ -189,6 +196,7 @@ def summarize(
             numeric=numeric,
             profile=profile,
             weight=weight,
+            weight_kind=weight_kind,
             column_weights=column_weights,
         )
         _check_usable(plan, opened)
@@ -343,7 +351,12 @@ def _check_resumable(
     path: Path, saved: State, run: Unfinished | None, settings: Settings, plan: Plan, source: Source
 ) -> None:
     def choices(plan: Plan) -> object:
-        return [(c.name, c.role) for c in plan.columns], plan.weight, plan.column_weights
+        return (
+            [(c.name, c.role) for c in plan.columns],
+            plan.weight,
+            plan.weight_kind,
+            plan.column_weights,
+        )
 
     if run and saved.n_rows:
         raise _unfinished(path, saved, run)

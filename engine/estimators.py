@@ -123,6 +123,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 categorical=categorical,
                 numeric=[name for name in kinds if name not in categorical],
                 weight=weight,
+                column_weights=None if isinstance(self, Mixture) else dict.fromkeys(kinds, 1.0),
                 memory=self.memory,
                 max_leaves=self.max_leaves,
                 threads=self._threads,

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from tallytree.cluster.method import Method, methods_that
 from tallytree.cluster.segments import Segments, by_size
 from tallytree.encoding.columns import LEFT_OUT
-from tallytree.encoding.roles import Names, names_in
+from tallytree.encoding.planning import Names, names_in
 from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.label.assign import Assigned, Output, write_here, write_remotely, writes_into
 from tallytree.label.evaluate import evaluate
@@ -91,7 +92,12 @@ class Model:
             return None
         ks = np.arange(len(choice["evidence"])) + 1
         return pa.table(
-            {"k": ks, "evidence": choice["evidence"], "smallest_share": choice["smallest"]}
+            {
+                "k": ks,
+                "evidence": pa.array(choice["evidence"], from_pandas=True),
+                "smallest_share": pa.array(choice["smallest"], from_pandas=True),
+                "stability": pa.array(choice["stability"], from_pandas=True),
+            }
         )
 
     def info(self) -> dict[str, Any]:
@@ -113,7 +119,7 @@ class Model:
             "kind": "model",
             "method": self.method,
             "k": self.k,
-            "why_k": segments.details.get("choice", {}).get("reason"),
+            "why_k": segments.why_k,
             "n_rows": segments.leaves.n_rows,
             "n_leaves": len(segments.leaves),
             "columns": self.columns,
@@ -154,7 +160,9 @@ class Model:
         old = self._segments
         dendrogram = self._needs("A cut", lambda method: method.dendrogram)(old.details)
         owner = dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
-        details = {key: value for key, value in old.details.items() if key != "choice"}
+        details = {
+            key: value for key, value in old.details.items() if key not in ("choice", "inherited")
+        }
         group = owner[details["fine_group"]]
         stats = old.leaves.stats.grouped(group, k)
         labels, names = by_size(stats.weight), (None,) * k
@@ -303,6 +311,9 @@ class Model:
     ) -> "Model":
         """Fit the segments to the rows themselves, in further passes.
 
+        A mixture that has not been named or matched is first searched for again, on a sample that
+        is the same in any row order. A k that was chosen is then chosen again.
+
         Parameters
         ----------
         source : path, data frame, Arrow object or DuckDB connection
@@ -315,7 +326,7 @@ class Model:
         Returns
         -------
         Model
-            Never worse on these rows than this one, measured, and numbered anew by size.
+            Measured, and numbered anew by size.
 
         Examples
         --------
@@ -337,7 +348,8 @@ class Model:
                 return Model(refined_boxes(segments, Passes(segments, scanner)))
             make = segments.method.family if most != 0 else None
             family = make(segments.problem) if make else None
-            return Model(refined(segments, family, Passes(segments, scanner), most))
+            with threadpool_limits(1, "blas"):
+                return Model(refined(segments, family, Passes(segments, scanner), most))
 
     @checks_keywords
     def measure(self, source: Any, **options: Unpack[ScanOptions]) -> "Model":
@@ -510,7 +522,7 @@ class Model:
         """
         from tallytree.explain.match import matched
 
-        return Model(matched(self._segments, _segments_of(old)))
+        return Model(matched(self._segments, segments_of(old)))
 
     def describe(self) -> "Description":
         """Say what each segment is, and which columns matter.
@@ -624,10 +636,10 @@ def compare(old: Model | str | Path, new: Model | str | Path) -> "Comparison":
     """
     from tallytree.explain.compare import comparison
 
-    return comparison(_segments_of(old), _segments_of(new))
+    return comparison(segments_of(old), segments_of(new))
 
 
-def _segments_of(model: Model | str | Path) -> Segments:
+def segments_of(model: Model | str | Path) -> Segments:
     if isinstance(model, Model):
         return model._segments
     if not isinstance(model, str | os.PathLike):

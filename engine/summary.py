@@ -20,7 +20,7 @@ from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.errors import TallytreeError, no_such, require
 from tallytree.leaves.reduced import as_counts, as_table
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
-from tallytree.model import Model
+from tallytree.model import Model, segments_of
 from tallytree.runtime.atomic import locked
 from tallytree.runtime.keywords import checks_keywords
 from tallytree.runtime.threads import ThreadPool
@@ -144,15 +144,20 @@ class Summary:
         }
 
     def _all_leaves(self) -> Leaves:
-        """A view of the tree, constant columns too."""
+        """The tree's leaves, with the constant columns too."""
         builder = self._state.view()
         values = tuple(dictionary.coded for dictionary in builder.dictionaries)
         layout = Layout(
-            self._state.plan, values, builder.scale, builder.sketch.low, builder.sketch.high
+            self._state.plan,
+            values,
+            builder.scale,
+            builder.sketch.low,
+            builder.sketch.high,
+            self._state.settings.scale,
         )
-        return Leaves(
-            layout, GroupStats.of(builder.tree.leaves, builder.tree.n_leaves), self.n_rows
-        )
+        stats = GroupStats.of(builder.tree.leaves, builder.tree.n_leaves)
+        evidence = builder.weights.evidence(self._state.plan.weight_kind)
+        return Leaves(layout, stats, self.n_rows, evidence)
 
     @checks_keywords
     def leaves(self, *, spread: bool = False) -> pa.Table:
@@ -321,7 +326,7 @@ class Summary:
         Parameters
         ----------
         k : int, optional
-            The number of segments. By default it is chosen from the data.
+            The number of segments. By default, the most that are distinct and that repeat.
         method : str or scikit-learn clusterer, default "mixture"
             "mixture", "kmodes", "kmeans", "kprototypes", "hierarchical" or "click".
         seed : int, default 0
@@ -337,7 +342,7 @@ class Summary:
         ignore_nulls : bool, default False
             Score rows on the categories that they have, so that nulls make no segment.
         match : Model or path, optional
-            An earlier model. Segments that persist keep their numbers and names.
+            An earlier model. Its segments, numbers and names stay until the rows call for change.
         threads : int, optional
             By default the cores, up to 8. The result does not depend on it.
         **own
@@ -357,6 +362,7 @@ class Summary:
         >>> summary.cluster(4, "kprototypes").k
         4
         """
+        old = None if match is None else segments_of(match)
         segments = fit_segments(
             self._all_leaves().under(self.plan),
             k,
@@ -368,7 +374,8 @@ class Summary:
             column_weights=column_weights,
             ignore_nulls=ignore_nulls,
             threads=threads,
+            old=old,
             **own,
         )
         model = Model(segments)
-        return model if match is None else model.matched_to(match)
+        return model if old is None else model.matched_to(Model(old))

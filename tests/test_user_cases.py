@@ -60,7 +60,7 @@ def test_one_null_and_texts_that_look_like_it():
 
 
 @pytest.mark.parametrize("method", TEXT_METHODS)
-def test_ignoring_nulls_finds_the_segments_that_they_hide(method):
+def test_nulls_do_not_hide_the_segments(method):
     rng = np.random.default_rng(0)
     segment, lacking = rng.integers(2, size=(2, 4000))
     codes = np.where(
@@ -70,9 +70,8 @@ def test_ignoring_nulls_finds_the_segments_that_they_hide(method):
     for j in range(5):
         table = table.set_column(j, f"c{j}", pc.if_else(lacking == 1, None, table[j]))
     summary = tt.summarize(table)
-    labels = summary.cluster(2, method, ignore_nulls=True).predict(table)
-    assert adjusted_rand_score(segment, labels) > 0.8
-    assert adjusted_rand_score(lacking, summary.cluster(2).predict(table)) > 0.99
+    for model in (summary.cluster(2, method, ignore_nulls=True), summary.cluster()):
+        assert adjusted_rand_score(segment, model.predict(table)) > 0.8
 
 
 @pytest.mark.parametrize("method", TEXT_METHODS)

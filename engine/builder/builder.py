@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.builder.settings import Budget, Settings, fair_share
+from tallytree.builder.weights import WeightTotals
 from tallytree.cmtree.mismatch import runs_of
 from tallytree.encoding.blocks import Block, distinct, pack
 from tallytree.encoding.codes import OTHER_CODE, Coding, offsets_of, positions, translate
@@ -39,8 +40,8 @@ REFIT, DRIFT_REFIT = 3.0, 1.25
 
 
 def empty_tree(plan: Plan, shape: Shape, offsets: Ints) -> Tree:
-    stretch = np.sqrt(NUMERIC_WEIGHT * plan.weights(NUMERIC))
-    return new_tree(shape, offsets, stretch, runs_of(plan.weights(CATEGORICAL)))
+    stretch = np.sqrt(NUMERIC_WEIGHT * plan.tree_weights(NUMERIC))
+    return new_tree(shape, offsets, stretch, runs_of(plan.tree_weights(CATEGORICAL)))
 
 
 @dataclass
@@ -53,6 +54,7 @@ class SummaryBuilder:
     position: int = 0
     """The rows taken in, those of weight 0 too."""
 
+    weights: WeightTotals = field(default_factory=WeightTotals)
     codings: dict[int, Coding] = field(default_factory=dict)
     """Those of the columns that the last block used. The thread that packs blocks reads them."""
 
@@ -72,7 +74,7 @@ class SummaryBuilder:
         dictionaries = [copy.copy(dictionary) for dictionary in self.dictionaries]
         rule = copy.deepcopy(self.rule)
         return SummaryBuilder(
-            self.budget, dictionaries, self.sketch, self.scale, rule, self.position
+            self.budget, dictionaries, self.sketch, self.scale, rule, self.position, self.weights
         )
 
     def at_rest(self) -> "SummaryBuilder":
@@ -112,6 +114,7 @@ class SummaryBuilder:
             block = pack([block.chunk()[block.weight > 0]])
         if len(block):
             self._check_room(block.weight.sum())
+            self.weights += WeightTotals.of(block.weight)
             self._encode(block)
             scaled, coords = (blank(block.numeric.shape, t) for t in (np.float64, np.float32))
             if numeric := self.budget.n_numeric:
@@ -148,6 +151,7 @@ class SummaryBuilder:
             other.tree.leaves, count, _slots(self.tree.leaves.counts.offsets, moves), moments
         )
         self.position += other.position
+        self.weights += other.weights
 
     @property
     def fitted(self) -> bool:

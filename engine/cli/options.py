@@ -84,7 +84,7 @@ sources: Decorator = click.argument("source", nargs=-1, required=True)
 column_weights = flag(
     "--column-weights",
     "A=2,B=0.5",
-    "How much columns count.  [default: 1 each]",
+    "How much columns count.  [default: 1, shared by repeats]",
     multiple=True,
     callback=_weights,
 )
@@ -104,6 +104,7 @@ roles = Flags(
     name_list("--numeric", "Take these columns as quantities."),
     name_list("--profile", "Describe segments by these columns, but do not cluster on them."),
     flag("--weight", "COLUMN", "The column that says how many rows each row stands for."),
+    flag("--weight-kind", "KIND", "frequency or sampling.  [default: frequency if they are whole]"),
     column_weights,
 )
 

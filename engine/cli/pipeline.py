@@ -107,7 +107,8 @@ def _folder(name: str) -> Iterator[Path]:
 def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Given) -> "tt.Model":
     from tallytree.cli.feedback import phase
     from tallytree.cli.printing import show
-    from tallytree.encoding.roles import names_in
+    from tallytree.cluster.continuing import KEPT
+    from tallytree.encoding.planning import names_in
 
     summary_path, model_path, labels_path, report_path = (folder / name for name in OUTPUTS)
     fitting, labelling = models.fitting.take(given), models.labelling.take(given)
@@ -130,8 +131,9 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
             )
         tell_of_lookalikes(summary)
         model = models.fit(summary, **threads, **fitting)
-        with phase("Measuring") as progress:
-            model = model.refine(opened, passes=0, progress=progress, **threads)
+        with phase("Refining") as progress:
+            passes = 0 if model._segments.details.get(KEPT) else 1
+            model = model.refine(opened, passes=passes, progress=progress, **threads)
         if "keep" not in labelling:
             labelling["keep"] = _id_columns(opened, summary)
         del summary
@@ -149,7 +151,7 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
 
 def _id_columns(source: "Source", summary: "tt.Summary") -> list[str]:
     """Those that the plan takes for IDs, or would have if the user had not left them out."""
-    from tallytree.encoding.roles import ASKED
+    from tallytree.encoding.planning import ASKED
 
     columns = list(summary.plan.columns)
     if unseen := [c.name for c in columns if c.reason in ASKED and c.name != summary.plan.weight]:

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import click
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Table
+from rich.text import Text
 
 from tallytree.encoding.columns import Plan
+from tallytree.explain.wording import group_text
 from tallytree.runtime.terminal import plain
 
 
@@ -31,13 +33,14 @@ def facts(data: Mapping[str, object]) -> Table:
     return table(["", ""], ((name.replace("_", " "), value) for name, value in shown.items()))
 
 
-def plan_table(plan: Plan) -> Table:
+def plan_table(plan: Plan) -> Group:
     rows = []
     for column in plan.columns:
         weight = plan.column_weights.get(column.name, 1)
         detail = {0.0: ", profiled only", 1.0: ""}.get(weight, f", weight {weight:g}")
         rows.append((column.name, column.kind, column.role + detail, column.reason))
-    return table(["column", "kind", "role", "why"], rows)
+    groups = [Text(plain(group_text(group, most=40))) for group in plan.active_groups]
+    return Group(table(["column", "kind", "role", "why"], rows), *[""] * bool(groups), *groups)
 
 
 def table(titles: list[str], rows: Iterable[Iterable[Any]]) -> Table:

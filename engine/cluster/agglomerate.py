@@ -11,16 +11,28 @@ import numpy as np
 from scipy.special import entr, gammaln
 
 from tallytree.cluster.problem import Problem
-from tallytree.runtime.arrays import Floats, Ints, ratio
+from tallytree.runtime.arrays import Floats, Int32s, Ints, ratio
 from tallytree.runtime.jit import inner, kernel, step
 
 
 class Criterion(NamedTuple):
+    """A group's categorical score is the sum of weight * f(count) over some terms: the slots, the
+    rows without each shared value, and each column's total. f(n) is n log n, or with `evidence`
+    log(gamma(n + prior) / gamma(prior))."""
+
     offsets: Ints
-    categorical_weight: Floats
+    shared_slots: Ints
+    shared_columns: Ints
+    weight: Floats
+    prior: Floats
+    """The Dirichlet's pseudo-counts: a value's share * exp(its column's entropy)."""
+
+    log_gamma: Floats
+    """log(gamma(prior)), computed once."""
+
     numeric_weight: Floats
     variance: Floats
-    floor: Floats
+    jitter: Floats
     ward: bool
     """Numbers cost half their squared deviations; else each group has a Gaussian of its own."""
 
@@ -31,12 +43,6 @@ class Criterion(NamedTuple):
     this credit, only merges of groups that really differ cost anything. Categories are then
     scored by their Dirichlet-multinomial likelihood, and numbers charged as by BIC.
     """
-
-    prior: Floats
-    """By slot, the Dirichlet's pseudo-counts: the value's share * exp(its column's entropy)."""
-
-    log_gamma: Floats
-    """log(gamma(prior)), computed once."""
 
 
 @dataclass(frozen=True)
@@ -68,62 +74,86 @@ class Dendrogram:
         return matrix
 
 
-def variance_floor(problem: Problem) -> Floats:
-    """The least variance of a segment in each numeric column.
-
-    A Gaussian on a value that many rows share would have no width, and win over all structure.
-    So the floor rises with the chance that two rows tie.
-    """
-    scale = problem.leaves.layout.scale
-    return np.maximum(scale.ties, 1e-6) * np.where(np.isinf(scale.knee), problem.variance, 1.0)
-
-
 def criterion(problem: Problem, *, ward: bool, evidence: bool) -> Criterion:
     counts = problem.total.counts
     shares = ratio(counts, problem.by_column(counts)[:, problem.column])
-    prior = (shares * np.exp(problem.by_column(entr(shares)))[:, problem.column])[0]
+    strength = np.exp(problem.by_column(entr(shares)))[0]
+    prior = shares[0] * strength[problem.column]
+
+    # A shared value's own weight adds (shared weight - column weight) times a column of two
+    # values, "holds it" and "holds another". Each column's total then follows as a term of its own.
+    shared = np.flatnonzero(problem.shared_slot >= 0)
+    slots = problem.shared_slot[shared]
+    change = (problem.shared_weight - problem.categorical_weight)[shared]
+    weight = problem.slot_weight.copy()
+    weight[slots] += change
+    prior = np.concatenate([prior, strength[shared] - prior[slots], strength]).clip(1e-12)
     return Criterion(
         problem.offsets,
-        problem.categorical_weight,
-        problem.numeric_weight,
-        problem.variance,
-        variance_floor(problem),
-        ward,
-        evidence,
+        slots,
+        shared,
+        np.concatenate([weight, change, -problem.shared_weight]),
         prior,
         gammaln(prior),
+        problem.numeric_weight,
+        problem.variance,
+        problem.jitter,
+        ward,
+        evidence,
     )
 
 
-def partition_score(rule: Criterion, sums: Floats) -> float:
-    """The criterion's value for a whole partition: a log-likelihood, so higher is better."""
-    values = np.empty(len(sums))
-    _unions(rule, sums, np.zeros(sums.shape[1]), np.arange(len(sums)), values)
-    return float(values.sum())
+class Groups(NamedTuple):
+    """Groups of rows, as the criterion reads them."""
+
+    counts: Floats  # (groups, terms)
+    terms: Floats  # (groups, terms): the score of each count
+    held: Int32s  # (groups, terms): first the terms whose count is not 0
+    n_held: Ints
+    numeric: Floats  # (groups, 1 + 3 * numeric columns): weight, seen, sums, squares
+
+    @staticmethod
+    def of(rule: Criterion, sums: Floats) -> "Groups":
+        counts = sums[:, 1 : 1 + rule.offsets[-1]]
+        totals = np.add.reduceat(counts, rule.offsets[:-1], axis=1)
+        others = np.maximum(totals[:, rule.shared_columns] - counts[:, rule.shared_slots], 0)
+        counts = np.ascontiguousarray(np.hstack([counts, others, totals]))
+        numeric = np.ascontiguousarray(np.hstack([sums[:, :1], sums[:, 1 + rule.offsets[-1] :]]))
+        held, n_held = np.empty(counts.shape, np.int32), np.empty(len(sums), np.int64)
+        groups = Groups(counts, np.zeros(counts.shape), held, n_held, numeric)
+        _score_groups(rule, groups, 0, len(sums))
+        return groups
+
+    def join(self, rule: Criterion, kept: int, gone: int) -> None:
+        self.counts[kept] += self.counts[gone]
+        self.numeric[kept] += self.numeric[gone]
+        _score_groups(rule, self, kept, kept + 1)
+
+    def losses(self, rule: Criterion, group: int, others: Ints) -> Floats:
+        """What the criterion would lose by merging the group with each of the others."""
+        losses = np.empty(len(others))
+        _losses(rule, self, group, others, losses)
+        return losses
 
 
 def agglomerate(rule: Criterion, sums: Floats, down_to: int = 1, min_size: float = 0) -> Dendrogram:
     """Groups lighter than `min_size` are merged first."""
-    sums, count = sums.copy(), len(sums)
-    own, losses = np.empty(count), np.full((count, count), np.inf)
-    _unions(rule, sums, np.zeros(sums.shape[1]), np.arange(count), own)
+    groups, count = Groups.of(rule, sums), len(sums)
+    losses = np.full((count, count), np.inf)
 
     def find_losses(group: int, others: Ints) -> None:
-        unions = np.empty(len(others))
-        _unions(rule, sums, sums[group], others, unions)
-        losses[group, others] = losses[others, group] = own[group] + own[others] - unions
+        losses[group, others] = losses[others, group] = groups.losses(rule, group, others)
 
     for group in range(1, count):
         find_losses(group, np.arange(group))
     alive, pairs, paid = np.arange(count), [], []
     while len(alive) > down_to:
-        small = alive[sums[alive, 0] < min_size]
+        small = alive[groups.numeric[alive, 0] < min_size]
         kept, gone = divmod(int((losses[small] if len(small) else losses).argmin()), count)
         kept = int(small[kept]) if len(small) else kept
         pairs.append((kept, gone))
         paid.append(losses[kept, gone])
-        sums[kept] += sums[gone]
-        own[kept] += own[gone] - paid[-1]
+        groups.join(rule, kept, gone)
         losses[gone] = losses[:, gone] = np.inf
         alive = alive[alive != gone]
         find_losses(kept, alive[alive != kept])
@@ -141,42 +171,57 @@ def _log_gamma(x: float) -> float:
     return (x - 0.5) * np.log(x) - x + 0.9189385 + 1 / (12 * x) if x >= 1 else math.lgamma(x)
 
 
+@inner
+def _term(rule: Criterion, term: int, count: float) -> float:
+    if rule.evidence:
+        return float(_log_gamma(count + rule.prior[term]) - rule.log_gamma[term])
+    return _xlogx(count)
+
+
+@kernel
+def _score_groups(rule: Criterion, groups: Groups, start: int, stop: int) -> None:
+    for group in range(start, stop):
+        n_held = 0
+        for term in range(groups.counts.shape[1]):
+            if groups.counts[group, term] > 0:
+                groups.terms[group, term] = _term(rule, term, groups.counts[group, term])
+                groups.held[group, n_held] = term
+                n_held += 1
+        groups.n_held[group] = n_held
+
+
 @step
-def _union(rule: Criterion, one: Floats, other: Floats) -> float:
-    total = 0.0
-    for j in range(len(rule.categorical_weight)):
-        rows = column = strength = 0.0
-        for slot in range(rule.offsets[j], rule.offsets[j + 1]):
-            count = one[1 + slot] + other[1 + slot]
-            rows, strength = rows + count, strength + rule.prior[slot]
-            if count > 0 and rule.evidence:
-                column += _log_gamma(count + rule.prior[slot]) - rule.log_gamma[slot]
-            elif count > 0:
-                column += _xlogx(count)
-        if rows > 0:
-            column -= (
-                _log_gamma(rows + strength) - _log_gamma(strength)
-                if rule.evidence
-                else _xlogx(rows)
-            )
-        total += rule.categorical_weight[j] * column
-    numeric = len(rule.numeric_weight)
+def _numeric_score(rule: Criterion, one: Floats, other: Floats, share: float) -> float:
+    """Of the group one + share * other, with the labels' part."""
+    total, numeric = 0.0, len(rule.numeric_weight)
     for j in range(numeric):
-        at = rule.offsets[-1] + 1 + j
-        seen, sums = one[at] + other[at], one[at + numeric] + other[at + numeric]
+        seen = one[1 + j] + share * other[1 + j]
         if seen > 0:
-            squares = max(one[at + 2 * numeric] + other[at + 2 * numeric] - sums * sums / seen, 0)
+            sums = one[1 + numeric + j] + share * other[1 + numeric + j]
+            squares = one[1 + 2 * numeric + j] + share * other[1 + 2 * numeric + j]
+            squares = max(squares - sums * sums / seen, 0)
             if not rule.ward:
-                variance = max((squares + rule.variance[j]) / (seen + 1), rule.floor[j])
-                squares = squares / variance + seen * np.log(variance)
+                variance = (squares + rule.variance[j]) / (seen + 1) + rule.jitter[j]
+                squares = (squares + seen * rule.jitter[j]) / variance + seen * np.log(variance)
             total -= rule.numeric_weight[j] * squares / 2
     if rule.evidence:
-        weight = one[0] + other[0]
+        weight = one[0] + share * other[0]
         total += _xlogx(weight) - (numeric + 0.5) * np.log(1 + weight)
     return total
 
 
 @kernel
-def _unions(rule: Criterion, sums: Floats, group: Floats, others: Ints, values: Floats) -> None:
+def _losses(rule: Criterion, groups: Groups, group: int, others: Ints, losses: Floats) -> None:
+    """Only the values that both groups hold change their terms in a merge."""
+    counts, terms, held, n_held, numeric = groups
+    own = _numeric_score(rule, numeric[group], numeric[group], 0.0)
     for index in range(len(others)):
-        values[index] = _union(rule, group, sums[others[index]])
+        other = others[index]
+        loss = own + _numeric_score(rule, numeric[other], numeric[other], 0.0)
+        loss -= _numeric_score(rule, numeric[group], numeric[other], 1.0)
+        few, many = (group, other) if n_held[group] < n_held[other] else (other, group)
+        for term in held[few, : n_held[few]]:
+            if counts[many, term] > 0:
+                merged = _term(rule, term, counts[few, term] + counts[many, term])
+                loss += rule.weight[term] * (terms[few, term] + terms[many, term] - merged)
+        losses[index] = loss

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from tallytree.cluster.problem import Problem
+from tallytree.cluster.products import best_of, scores_of, soft_sums
 from tallytree.cluster.scorer import Scorer
 from tallytree.runtime.arrays import Floats, Ints, sums_by
 
@@ -51,16 +52,18 @@ class Family(ABC):
     def estimate(self, sums: Floats) -> Scorer:
         """The best parameters for groups with these statistics."""
 
+    @abstractmethod
+    def own_scores(self) -> Floats:
+        """What each leaf would score as a segment of its own."""
+
     @cached_property
     def alone(self) -> Floats:
-        """What each leaf would score as a segment of its own."""
-        sums = self.problem.sufficient
-        return np.asarray(np.einsum("ij,ji->i", sums, self.estimate(sums).coefficients()))
+        return self.own_scores()
 
     @cached_property
     def undivided(self) -> float:
         """The objective with one segment."""
-        total = self.problem.sufficient.sum(axis=0, keepdims=True)
+        total = self.problem.sums(np.zeros(len(self.problem.weight), np.int64), 1)
         return float((total @ self.estimate(total).coefficients()).sum())
 
     def stake(self, objective: float) -> float:
@@ -77,21 +80,18 @@ class Family(ABC):
         """Improve from some groups' statistics, or from parameters, until little changes."""
         problem, before = self.problem, -np.inf
         scorer = start if isinstance(start, Scorer) else self.estimate(start)
+        k = len(scorer)
         for left in reversed(range(rounds)):
-            scores = problem.matrix @ scorer.coefficients()
-            group = scores.argmax(axis=1)
-            if self.soft:
-                shares, totals = posterior(scores / problem.weight[:, None])
-                objective = float(totals @ problem.weight)
-            else:
-                objective = float(scores[np.arange(len(group)), group].sum())
+            padded = scores_of(problem.lines, scorer.coefficients())
+            group, shares, objective = best_of(padded, k, problem.weight, self.soft)
+            scores = padded[:, :k]
             if not left or objective - before <= tolerance * self.stake(objective):
                 break
             before = objective
             if self.soft:
-                scorer = self.estimate(shares.T @ problem.matrix)
+                scorer = self.estimate(soft_sums(problem.lines, shares, k, problem.width))
             else:
-                scorer = self.estimate(problem.sums(self._filled(scores, group), len(scorer)))
+                scorer = self.estimate(problem.sums(self._filled(scores, group), k))
         return Solution(scorer, scores, group, objective)
 
     def _filled(self, scores: Floats, group: Ints) -> Ints:

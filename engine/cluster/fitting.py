@@ -1,8 +1,9 @@
 """From leaves and the user's options to segments."""
 
 import logging
-from collections.abc import Mapping, Sized
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Protocol, TypedDict
 
@@ -10,12 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from tallytree.cluster.continuing import can_go_on, continued
 from tallytree.cluster.method import EXTERNAL, Method, method_named, methods_that
 from tallytree.cluster.problem import Fit, Options, Problem
-from tallytree.cluster.segments import Segments, by_size, clustered_on
-from tallytree.cluster.selection.choose_k import MAX_K, choose_k
+from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of
+from tallytree.cluster.selection.choose_k import MAX_K
+from tallytree.cluster.selection.structure import with_chosen_k, with_given_k
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Plan
-from tallytree.encoding.roles import checked_weights
+from tallytree.encoding.planning import checked_weights
 from tallytree.errors import TallytreeError, listing, no_such, whole_number
 from tallytree.leaves.stats import Leaves
 from tallytree.runtime.keywords import keywords_of
@@ -57,9 +60,10 @@ def fit_segments(
     ignore_nulls: bool = False,
     column_weights: Mapping[str, float] | None = None,
     threads: int | None = None,
+    old: Segments | None = None,
     **own: Any,
 ) -> Segments:
-    """`method` is a method's name or a scikit-learn clusterer."""
+    """`method` is a method's name or a scikit-learn clusterer. `old` is a model to go on from."""
     chosen, arguments = _method_and_arguments(method, k, own)
     plan = leaves.layout.plan
     usable = [column.name for column in plan.columns if column.role != LEFT_OUT]
@@ -67,16 +71,20 @@ def fit_segments(
     if chosen.skips_numeric and plan.having(CATEGORICAL):
         weights |= _only_profiled(plan.having(NUMERIC), weights, chosen.name)
     plan = replace(plan, column_weights=weights)
-    leaves = replace(leaves, layout=replace(leaves.layout, plan=plan))
     _check_columns(clustered_on(plan), chosen)
-    problem = Problem(leaves.under(clustered_on(plan)), bool(ignore_nulls))
     seed = whole_number("seed", seed, 0, 2**63 - 1)
     starts = whole_number("starts", starts, 1, 10_000)
+    max_k = whole_number("max_k", max_k, 2, 200)
+    k = _given_k(chosen, k, arguments)
 
-    # The starts run side by side, which suits these small matrices better than BLAS's threads.
-    with ThreadPool(threads) as thread_pool, threadpool_limits(1, "blas"):
-        options = Options(thread_pool, seed, starts, _least_weight(min_size, problem))
-        fit = _fit(chosen, problem, k, options, max_k, arguments)
+    leaves, ignore_nulls = leaves.with_plan(plan), bool(ignore_nulls)
+
+    with fitting_threads(threads) as thread_pool:
+        options = Options(thread_pool, seed, starts, least_weight(min_size, leaves))
+        found = None
+        if old is not None and not own and can_go_on(old, leaves, chosen, ignore_nulls):
+            found = _gone_on(old, leaves, k, options)
+        leaves, fit = found or _searched(leaves, chosen, k, max_k, ignore_nulls, options, arguments)
 
     count = int(fit.owner.max()) + 1
     stats = leaves.stats.grouped(fit.group, count)
@@ -91,6 +99,52 @@ def fit_segments(
     return Segments(
         chosen, again, leaves, fit.scorer, fit.owner, fit.group, stats, labels, names, fit.details
     )
+
+
+def _searched(
+    leaves: Leaves,
+    method: Method,
+    k: int | None,
+    max_k: int,
+    ignore_nulls: bool,
+    options: Options,
+    arguments: dict[str, Any],
+) -> tuple[Leaves, Fit]:
+    def fit(problem: Problem) -> Fit:
+        if k is not None:
+            _check_k(k, problem, options)
+        return method.fit(problem, k, options, **arguments)
+
+    details = {}
+    if k is None and method.takes_k:
+        leaves, choice = with_chosen_k(leaves, ignore_nulls, options, max_k)
+        k, options = choice.k, replace(options, start=choice.fits[0])
+        details["choice"] = choice.details() | {"max_k": max_k}
+    elif method.discounts_repeats:
+        return with_given_k(leaves, ignore_nulls, fit)
+    found = fit(problem_of(leaves, ignore_nulls, method.discounts_repeats))
+    return leaves, replace(found, details=found.details | details)
+
+
+def _gone_on(
+    old: Segments, leaves: Leaves, k: int | None, options: Options
+) -> tuple[Leaves, Fit] | None:
+    """The old segments with the changes that the rows call for, if they meet k and min_size."""
+    if (found := continued(old, leaves, np.random.default_rng(options.seed))) is None:
+        return None
+    leaves, fit = found
+    sizes = np.bincount(fit.group, leaves.stats.weight, len(fit.owner))
+    if (
+        k not in (None, len(sizes))
+        or sizes.min() * leaves.evidence <= options.min_size * sizes.sum()
+    ):
+        return None
+    if k is None:
+        reason = (
+            "the segments of the earlier model were kept, with the changes that the rows call for"
+        )
+        return leaves, replace(fit, details=fit.details | {"why_k": reason})
+    return found
 
 
 def _method_and_arguments(
@@ -110,34 +164,26 @@ def _method_and_arguments(
             raise TallytreeError(
                 f"Method {method.name!r} has no option {name!r}, which is for {listing(takers)}."
             )
-        known = [*method.own_options, *keywords_of(fit_segments)[1:], "match"]
+        known = [*method.own_options, "match", *keywords_of(fit_segments)[1:-1]]
         raise no_such("option", name, f"method {method.name!r}", known)
     return method, own
 
 
-def _fit(
-    method: Method,
-    problem: Problem,
-    k: int | None,
-    options: Options,
-    max_k: int,
-    own: dict[str, Any],
-) -> Fit:
-    if not method.takes_k:
-        if k is not None:
-            raise TallytreeError(
-                f"Method {method.name!r} finds the number of segments itself. Leave out k."
-            )
-        return method.fit(problem, None, options, **own)
-    details = {}
+@contextmanager
+def fitting_threads(threads: int | None) -> Iterator[ThreadPool]:
+    """The starts run side by side, which suits these small matrices better than BLAS's threads."""
+    with ThreadPool(threads) as thread_pool, threadpool_limits(1, "blas"):
+        yield thread_pool
+
+
+def _given_k(method: Method, k: int | None, own: dict[str, Any]) -> int | None:
+    if k is not None and not method.takes_k:
+        raise TallytreeError(
+            f"Method {method.name!r} finds the number of segments itself. Leave out k."
+        )
     if k is None and (init := own.get("init")) is not None:
         k = len(init) if isinstance(init, Sized) else 1
-    if k is None:
-        choice = choose_k(problem, options, whole_number("max_k", max_k, 2, 200))
-        k, details = choice.k, {"choice": asdict(choice)}
-    _check_k(whole_number("k", k, 1, 2**31), problem, options)
-    fit = method.fit(problem, int(k), options, **own)
-    return replace(fit, details=fit.details | details)
+    return None if k is None else whole_number("k", k, 1, 2**31)
 
 
 def _only_profiled(numeric: list[Column], weights: dict[str, float], name: str) -> dict[str, float]:
@@ -177,15 +223,12 @@ def _check_k(k: int, problem: Problem, options: Options) -> None:
         raise TallytreeError(f"The table is too small for {k} segments of min_size. Lower either.")
 
 
-def _least_weight(min_size: float, problem: Problem) -> float:
-    """Below 1, min_size is a share of the rows."""
-    total = float(problem.total.weight[0])
-    if (
-        not isinstance(min_size, Real)
-        or not 0 <= min_size * problem.unit ** (min_size >= 1) <= total
-    ):
+def least_weight(min_size: float, leaves: Leaves) -> float:
+    """In rows' worth of evidence. Below 1, min_size is a share of the rows."""
+    total = float(leaves.total.weight[0])
+    if not isinstance(min_size, Real) or not 0 <= min_size <= max(total, 1 - 1e-12):
         raise TallytreeError(
             f"min_size must be a share below 1, or a number of rows that the table has, "
             f"not {min_size!r}."
         )
-    return float(min_size) * (total if min_size < 1 else problem.unit)
+    return float(min_size) * (leaves.evidence if min_size < 1 else leaves.evidence / total)

@@ -1,13 +1,15 @@
 """The latent class model: within a segment, columns are independent, categorical or Gaussian."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.special import entr, xlogy
 
-from tallytree.cluster.agglomerate import variance_floor
+from tallytree.birch.features import SCALED_SQUARES, SEEN
 from tallytree.cluster.family import Family
 from tallytree.cluster.scorer import Scorer
-from tallytree.runtime.arrays import Floats, ratio
+from tallytree.runtime.arrays import Floats, ratio, sums_by
 
 SMOOTHING = 0.05
 """Pseudo-counts: each segment holds this many further rows, spread like the whole table."""
@@ -16,30 +18,64 @@ SMOOTHING = 0.05
 @dataclass(frozen=True)
 class LatentClasses(Family):
     smoothing: float = SMOOTHING
-    shared: bool = True
+    by_probability: bool = True
     """False gives each leaf to one segment, and ignores the segments' sizes in choosing it."""
 
     @property
     def soft(self) -> bool:
-        return self.shared
+        return self.by_probability
 
     def estimate(self, sums: Floats) -> Scorer:
         problem, parts, total = self.problem, self.problem.split(sums), self.problem.total
-        extra = self.smoothing / total.weight[0]
-
-        counts = parts.counts + extra * total.counts
+        counts = parts.counts + self.smoothing / total.weight[0] * total.counts
         shares = ratio(counts, problem.by_column(counts)[:, problem.column])
         # A value that no row held is equally surprising in every segment.
         unseen = np.where(problem.ignored, 1.0, 1 / (1 + total.weight[0]))
         table = np.log(np.where(total.counts > 0, shares, unseen)) * problem.slot_weight
+        for j in np.flatnonzero(problem.shared_slot >= 0).tolist():
+            # p(value) = p(shared or not) * p(value | not shared). The first has its own weight.
+            slot, span = problem.shared_slot[j], problem.leaves.layout.slots(j)
+            held = np.clip(shares[:, [slot]], 1e-300, 1 - 1e-15)
+            either = np.where(np.arange(span.start, span.stop) == slot, held, 1 - held)
+            change = problem.shared_weight[j] - problem.categorical_weight[j]
+            table[:, span] += change * np.log(either) * (total.counts[:, span] > 0)
 
         centre = problem.means(parts)
-        squares = np.maximum(parts.squares - parts.sums * centre, 0)
-        variance = (squares + self.smoothing * problem.variance) / (parts.seen + self.smoothing)
-        variance = np.maximum(variance, variance_floor(problem))
+        variance = self.variances(parts.seen, np.maximum(parts.squares - parts.sums * centre, 0))
         half_precision = problem.numeric_weight / (2 * variance)
         log_normalizer = problem.numeric_weight * np.log(2 * np.pi * variance) / -2
+        log_normalizer -= half_precision * problem.jitter
 
         sizes = parts.weight + 1e-9
-        bias = np.log(sizes / total.weight[0]) if self.shared else np.zeros(len(sums))
+        bias = np.log(sizes / total.weight[0]) if self.soft else np.zeros(len(sums))
         return Scorer(bias, table.T, centre.T, half_precision.T, log_normalizer.T)
+
+    def variances(self, seen: Floats, squares: Floats) -> Floats:
+        variance = (squares + self.smoothing * self.problem.variance) / (seen + self.smoothing)
+        return np.asarray(variance + self.problem.jitter)
+
+    def own_scores(self) -> Floats:
+        problem, moments = self.problem, self.problem.leaves.stats.moments
+        seen, squares = (moments[..., field] * problem.unit for field in (SEEN, SCALED_SQUARES))
+        variance = self.variances(seen, squares)
+        squares = squares + seen * problem.jitter
+        scores = (squares / variance + seen * np.log(2 * np.pi * variance)) @ problem.numeric_weight
+        scores = scores / -2 - self.entropies
+        return np.asarray(
+            scores + self.soft * xlogy(problem.weight, problem.weight / problem.total.weight[0])
+        )
+
+    @cached_property
+    def entropies(self) -> Floats:
+        """Each leaf's rows times the weighted entropy of its categorical columns."""
+        problem = self.problem
+        counts = problem.sufficient[:, 1 : 1 + problem.n_slots]
+        if not counts.nnz:
+            return np.zeros(len(problem.weight))
+        leaf, starts = problem.column_runs(counts)
+        column, rows = problem.column[counts.indices[starts]], np.add.reduceat(counts.data, starts)
+        entropy = np.add.reduceat(entr(counts.data), starts) - entr(rows)
+        held = np.add.reduceat(counts.data * np.isin(counts.indices, problem.shared_slot), starts)
+        either = entr(held) + entr(np.maximum(rows - held, 0)) - entr(rows)
+        weighted = problem.categorical_weight[column] * (entropy - either)
+        return sums_by(leaf, weighted + problem.shared_weight[column] * either, len(problem.weight))

@@ -43,6 +43,9 @@ class Method:
     skips_numeric: bool = False
     """Whether it only profiles numeric columns, as if their column weights were 0."""
 
+    discounts_repeats: bool = False
+    """Whether columns that tell the same thing count once, and pooled values not at all."""
+
     takes_k: bool = True
 
     dendrogram: Callable[[Details], Dendrogram] | None = None

@@ -1,6 +1,7 @@
 """The leaves as the methods compute on them: statistics that add, and points for seeding."""
 
-from dataclasses import dataclass, field
+import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
+from tallytree.cluster.products import Lines, hard_sums
 from tallytree.cluster.scorer import Scorer
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, as_plain
 from tallytree.leaves.stats import GroupStats, Leaves
-from tallytree.runtime.arrays import Floats, Ints, Mask, Singles, ratio
-from tallytree.runtime.jit import kernel
+from tallytree.runtime.arrays import Floats, Ints, Mask, ratio
 from tallytree.runtime.threads import ThreadPool
+
+_FEW_VALUES = 64
 
 
 class Sufficient(NamedTuple):
@@ -36,6 +39,9 @@ class Options:
     min_size: float = 0.0
     """In the units of `Problem.weight`."""
 
+    start: Scorer | None = None
+    """A mixture to go on from, in place of a search."""
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -53,48 +59,83 @@ class Fit:
 
 
 class Problem:
-    """Takes leaves that have only the columns to cluster on."""
+    """Takes leaves that have only the columns to cluster on.
 
-    def __init__(self, leaves: Leaves, ignore_nulls: bool = False) -> None:
+    With `discount`, columns that tell the same thing count once, and pooled values are ignored:
+    which ones a summary pools depends on the order of its rows.
+    """
+
+    def __init__(
+        self,
+        leaves: Leaves,
+        ignore_nulls: bool = False,
+        discount: bool = False,
+    ) -> None:
         layout = leaves.layout
         self.leaves, self.offsets = leaves, layout.offsets
         self.n_slots, self.n_numeric = int(self.offsets[-1]), len(layout.numeric)
-        self.categorical_weight = layout.plan.weights(CATEGORICAL)
-        self.numeric_weight = layout.plan.weights(NUMERIC)
+        self.width = 1 + self.n_slots + 3 * self.n_numeric
         self.column = np.repeat(np.arange(len(layout.categorical)), np.diff(self.offsets))
         """The column of each slot."""
+        self.categorical_weight = layout.plan.weights(CATEGORICAL, discount)
+        self.numeric_weight = layout.plan.weights(NUMERIC, discount)
         self.slot_weight = self.categorical_weight[self.column]
+
         nulls = [np.append(False, values.is_null().to_numpy(False)) for values in layout.values]
         self.ignored: Mask = np.concatenate([np.empty(0, bool), *nulls]) & ignore_nulls
-        self.unit = max(1.0, leaves.n_rows / leaves.total.weight[0])
-        """Row weights that average below 1 are scaled up, or smoothing would swamp them."""
-        self.total = self.split(self.sufficient_of(leaves.total))
+        self.ignored[self.offsets[:-1]] = leaves.pooled & (discount and not leaves.sampled)
+        self.shared_slot, self.shared_weight = self._shared_values(discount)
+        """By column, the slot of a value that it holds together with other columns, or -1; and
+        the weight of whether a row holds that value."""
 
-    def of_leaves(self, kept: Mask) -> "Problem":
-        whole = self.leaves.stats
-        stats = GroupStats(whole.weight[kept], whole.counts[kept], whole.moments[kept])
-        rows = round(self.leaves.n_rows * stats.weight.sum() / whole.weight.sum())
-        return Problem(Leaves(self.leaves.layout, stats, rows), bool(self.ignored.any()))
+        self.unit = leaves.evidence / leaves.total.weight[0]
+        """Turns row weights into rows' worth of evidence."""
+        self.total = self.split(self.sufficient_of(leaves.total).toarray())
+
+    def _shared_values(self, discount: bool) -> tuple[Ints, Floats]:
+        layout = self.leaves.layout
+        slots, weights = np.full(len(layout.categorical), -1), self.categorical_weight.copy()
+        shared = layout.plan.shared_values() if discount else {}
+        for j, column in enumerate(layout.categorical):
+            if column.name in shared:
+                value, weight = shared[column.name]
+                known = as_plain(layout.values[j])
+                slot = self.offsets[j] + 1 + known.index(value) if value in known else -1
+                if slot >= 0 and not self.ignored[slot]:
+                    slots[j], weights[j] = slot, min(weight, weights[j])
+        return slots, weights
+
+    def of_leaves(self, kept: Mask | Ints, share: Floats | None = None) -> "Problem":
+        """Some of the leaves, or a share of the rows of each. The priors still come from all."""
+        part = copy.copy(self)
+        for name in ("lines", "weight", "points", "distinct"):
+            part.__dict__.pop(name, None)
+        stats = self.leaves.stats.take(kept)
+        part.leaves = replace(self.leaves, stats=stats if share is None else stats.thinned(share))
+        part.sufficient = (
+            self.sufficient[kept] if share is None else part.sufficient_of(part.leaves.stats)
+        )
+        return part
 
     @cached_property
-    def sufficient(self) -> Floats:
+    def sufficient(self) -> sparse.csr_array:
+        """Of shape (leaves, width); `split` names the parts of a line."""
         return self.sufficient_of(self.leaves.stats)
 
     @cached_property
-    def matrix(self) -> Any:
-        """`sufficient` for multiplying. Columns with many values leave it mostly zeros."""
-        dense = np.count_nonzero(self.sufficient) > 0.15 * self.sufficient.size
-        return self.sufficient if dense else sparse.csr_array(self.sufficient)
+    def lines(self) -> Lines:
+        return Lines.of(self.sufficient)
 
     @cached_property
     def weight(self) -> Floats:
-        return self.sufficient[:, 0].copy()
+        return np.asarray(self.leaves.stats.weight * self.unit)
 
-    def sufficient_of(self, stats: GroupStats) -> Floats:
+    def sufficient_of(self, stats: GroupStats) -> sparse.csr_array:
         seen, mean = stats.moments[..., SEEN], stats.moments[..., SCALED_MEAN]
         squares = stats.moments[..., SCALED_SQUARES] + seen * mean**2
-        parts = stats.weight[:, None], stats.counts * ~self.ignored, seen, seen * mean, squares
-        return np.ascontiguousarray(np.hstack(parts) * self.unit)
+        numeric = np.hstack([seen, seen * mean, squares])
+        counts = scaled_columns(stats.counts, ~self.ignored)
+        return side_by_side(stats.weight[:, None], counts, numeric) * self.unit
 
     def split(self, lines: Floats) -> Sufficient:
         first, step = 1 + self.n_slots, self.n_numeric
@@ -103,13 +144,19 @@ class Problem:
 
     def sums(self, group: Ints, count: int) -> Floats:
         """The statistics of groups of leaves."""
-        sums = np.zeros((count, self.sufficient.shape[1]))
-        _add_rows(self.sufficient, group, sums)
-        return sums
+        return hard_sums(self.lines, group, count, self.width)
 
     def by_column(self, values: Floats, reduction: np.ufunc = np.add) -> Floats:
         """Reduce an array of shape (groups, slots) within each categorical column."""
         return np.asarray(reduction.reduceat(values, self.offsets[:-1], axis=1))
+
+    def column_runs(self, counts: sparse.csr_array) -> tuple[Ints, Ints]:
+        """For each run of stored counts of one leaf and column: the leaf, and where it starts."""
+        leaf = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+        starts = np.flatnonzero(
+            np.diff(leaf * len(self.offsets) + self.column[counts.indices], prepend=-1)
+        )
+        return leaf[starts], starts
 
     def means(self, lines: Sufficient) -> Floats:
         """Each group's means; the table's where a group has no value."""
@@ -124,33 +171,51 @@ class Problem:
         return np.where(variance > 0, variance, 1.0)
 
     @cached_property
-    def points(self) -> Singles:
-        """Of shape (dimensions, leaves). Two rows' squared distance is the tree's distance."""
-        lines = self.split(self.sufficient)
-        known = self.by_column(lines.counts)[:, self.column]
-        overall = ratio(self.total.counts, self.by_column(self.total.counts)[:, self.column])
-        shares = np.where(known > 0, ratio(lines.counts, known), overall)
-        parts = (
-            shares * np.sqrt(self.slot_weight / 2),
-            self.means(lines) * np.sqrt(self.numeric_weight / 2),
+    def jitter(self) -> Floats:
+        """The variance of a noise that is thought to be added to each numeric column.
+
+        A Gaussian on a value that many rows share would have no width, and win over all structure.
+        With a variance of the chance that two rows tie, it gains no more than a category would.
+        """
+        scale = self.leaves.layout.scale
+        return np.maximum(scale.ties, 1e-6) * np.where(np.isinf(scale.knee), self.variance, 1.0)
+
+    @cached_property
+    def points(self) -> sparse.csr_array:
+        """Of shape (leaves, dimensions). Two rows' squared distance is the tree's distance."""
+        stats, moments = self.leaves.stats, self.leaves.stats.moments
+        shares = sparse.diags_array(1 / stats.weight) @ stats.counts
+        # A row that lacks a common value is spread over the others, or such rows would group.
+        common = np.flatnonzero(self.ignored & (np.diff(self.offsets)[self.column] <= _FEW_VALUES))
+        if len(common):
+            overall = ratio(self.total.counts, self.by_column(self.total.counts)[:, self.column])
+            spread = sparse.csr_array(overall * (self.column[common, None] == self.column))
+            shares = shares + shares[:, common] @ spread
+        means = np.where(moments[..., SEEN] > 0, moments[..., SCALED_MEAN], self.means(self.total))
+        return side_by_side(
+            scaled_columns(shares, np.sqrt(self.slot_weight / 2) * ~self.ignored),
+            means * np.sqrt(self.numeric_weight / 2),
         )
-        points = np.hstack(parts)
-        return np.ascontiguousarray(ratio(points, np.abs(points).max()).T, np.float32)
 
     @cached_property
     def distinct(self) -> int:
         """How many leaves differ in what they hold."""
-        lines, moments = self.split(self.sufficient), self.leaves.stats.moments
+        stats, moments = self.leaves.stats, self.leaves.stats.moments
+        counts = scaled_columns(stats.counts, ~self.ignored)
+        counts.data /= np.repeat(stats.weight, np.diff(counts.indptr))
+        signature = counts @ np.random.default_rng(0).random(self.n_slots)
         spread = ratio(moments[..., SQUARES], moments[..., SEEN])
-        means = np.where(lines.seen > 0, moments[..., MEAN], np.inf)
-        marks = np.hstack([lines.counts / lines.weight[:, None], means, spread]) + 0.0
-        rows = np.ascontiguousarray(marks).view(f"V{marks.shape[1] * 8}")
-        return len(np.unique(rows))
+        means = np.where(moments[..., SEEN] > 0, moments[..., MEAN], np.inf)
+        return len(np.unique(np.column_stack([signature, means, spread]) + 0.0, axis=0))
 
 
-@kernel
-def _add_rows(lines: Floats, group: Ints, sums: Floats) -> None:
-    for leaf in range(len(group)):
-        total, part = sums[group[leaf]], lines[leaf]
-        for index in range(len(part)):
-            total[index] += part[index]
+def scaled_columns(matrix: sparse.csr_array, factors: Floats | Mask) -> sparse.csr_array:
+    """A copy with each column multiplied by its factor."""
+    scaled = matrix.sorted_indices()
+    scaled.data *= factors[scaled.indices]
+    scaled.eliminate_zeros()
+    return scaled
+
+
+def side_by_side(*parts: sparse.csr_array | Floats) -> sparse.csr_array:
+    return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tallytree.birch.features import SCALED_SQUARES
 from tallytree.cluster.agglomerate import criterion
 from tallytree.cluster.family import Family
-from tallytree.cluster.problem import Fit, Options, Problem
+from tallytree.cluster.problem import Fit, Options, Problem, scaled_columns
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.search import search, too_many, with_sizes
 from tallytree.errors import TallytreeError, whole_number
-from tallytree.runtime.arrays import Floats
+from tallytree.runtime.arrays import Floats, sums_by
 
 GAMMA = 0.5
 """Mismatches that one squared scaled unit is worth, in a table of both kinds."""
@@ -40,6 +41,17 @@ class Prototypes(Family):
         half_precision = problem.numeric_weight[:, None] * (GAMMA if problem.n_slots else 1.0)
         zeros = np.zeros_like(centre)
         return Scorer(np.zeros(len(sums)), table, centre, zeros + half_precision, zeros)
+
+    def own_scores(self) -> Floats:
+        problem, stats = self.problem, self.problem.leaves.stats
+        cost = stats.moments[..., SCALED_SQUARES] @ problem.numeric_weight
+        if problem.n_slots:
+            counts = scaled_columns(stats.counts, problem.slot_weight * ~problem.ignored)
+            cost = GAMMA * cost + counts.sum(axis=1)
+            counts.data[np.isin(counts.indices, problem.offsets)] = 0
+            leaf, starts = problem.column_runs(counts)
+            cost -= sums_by(leaf, np.maximum.reduceat(counts.data, starts), len(stats))
+        return np.asarray(-cost * problem.unit)
 
 
 def fit(problem: Problem, k: int, options: Options, init: Any = None, max_iter: int = 300) -> Fit:

@@ -6,7 +6,7 @@ in that order. For a Gaussian, half_precision = 1 / (2 * variance) and log_norma
 -log(2 * pi * variance) / 2. The first component wins a tie.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,6 +39,11 @@ class Scorer:
     def take(self, components: Ints) -> "Scorer":
         arrays = self.bias, self.table, self.centre, self.half_precision, self.log_normalizer
         return Scorer(*(array[..., components] for array in arrays))
+
+    def joined(self, other: "Scorer") -> "Scorer":
+        """With the other's components after its own."""
+        pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
+        return Scorer(*(np.concatenate(pair, axis=-1) for pair in pairs))
 
     def coefficients(self) -> Floats:
         """Scores are linear in a group's statistics, as `Problem.sufficient` lays them out."""

@@ -32,10 +32,10 @@ _ROUGH = 3e-4
 def search(family: Family, k: int, options: Options, criteria: Sequence[Criterion]) -> Solution:
     problem = family.problem
     if k == 1:
-        return family.converge(problem.sufficient.sum(axis=0, keepdims=True))
+        return family.converge(problem.sums(np.zeros(len(problem.weight), np.int64), 1))
 
     def from_seeds(rng: Random) -> Ints:
-        return seeded(problem.points, problem.weight, k, rng)
+        return seeded(problem, np.arange(len(problem.weight)), k, rng)
 
     def from_merging(rule: Criterion, rng: Random) -> Ints:
         group = fine_groups(problem, max(FINE_GROUPS, min(3 * k, k + 300)), rng)
@@ -62,7 +62,7 @@ def search(family: Family, k: int, options: Options, criteria: Sequence[Criterio
 
 def _swap_around(family: Family, best: Solution, rng: Random) -> Solution:
     k = len(best.scorer)
-    leaves, width = family.problem.sufficient.shape
+    leaves, width = len(best.group), family.problem.width
     swaps = int(np.clip(_SWAP_WORK / (leaves * (width + 100) * (k + 8)), 4, 400))
     failures, patience = 0, 10 + 4 * k
     for _ in range(swaps):
@@ -99,7 +99,7 @@ def _swapped(
     group[orphans] = scores.argmax(axis=1)
     claim = family.regret(solution.scores, solution.group) if claim is None else claim
     members = np.flatnonzero(group == group[draw(claim, rng)])
-    halves = seeded(problem.points.take(members, axis=1), problem.weight[members], 2, rng)
+    halves = seeded(problem, members, 2, rng)
     group[members[halves == 1]] = dissolved
     return problem.sums(group, k)
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tallytree.cluster.problem import Problem
-from tallytree.runtime.arrays import Floats, Ints, Singles
-from tallytree.runtime.jit import kernel
+from tallytree.cluster.products import Lines
+from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.jit import kernel, uint32
 
 Random = np.random.Generator
 
@@ -15,17 +16,18 @@ def draw(weight: Floats, rng: Random) -> int:
     return min(int(np.searchsorted(running, rng.random() * running[-1], "right")), len(weight) - 1)
 
 
-def seeded(points: Singles, weight: Floats, count: int, rng: Random, isolated: int = 0) -> Ints:
-    """Group points around up to `count` seeds, drawn by weight times squared distance (k-means++).
+def seeded(problem: Problem, members: Ints, count: int, rng: Random, isolated: int = 0) -> Ints:
+    """Group leaves around up to `count` seeds, drawn by weight times squared distance (k-means++).
 
-    The last `isolated` seeds are the farthest points however light, which is how a rare segment
+    The last `isolated` seeds are the farthest leaves however light, which is how a rare segment
     gets a seed. Half of a lone row's distance is its own noise, which a heavier leaf averages out.
     """
-    group, gap = np.zeros(len(weight), np.int64), np.full(len(weight), np.inf, np.float32)
-    scratch, seed = np.empty_like(gap), draw(weight, rng)
+    points, weight = Lines.of(problem.points), problem.weight[members]
+    group, gap = np.zeros(len(weight), np.int64), np.full(len(weight), np.inf)
+    dense, seed = np.zeros(problem.points.shape[1]), draw(weight, rng)
     signal = weight / (weight + 1)
     for number in range(count):
-        _claim(points, seed, number, group, gap, scratch)
+        _claim(points, members, members[seed], number, group, gap, dense)
         if not gap.any():
             break
         seed = (
@@ -38,23 +40,31 @@ def seeded(points: Singles, weight: Floats, count: int, rng: Random, isolated: i
 
 def fine_groups(problem: Problem, count: int, rng: Random) -> Ints:
     """Up to `count` small groups, none empty, from which larger ones can be built by merging."""
-    if len(problem.weight) <= count:
-        return np.arange(len(problem.weight))
-    group = seeded(problem.points, problem.weight, count, rng, isolated=count // 3)
-    return np.unique(group, return_inverse=True)[1]
+    everyone = np.arange(len(problem.weight))
+    if len(everyone) <= count:
+        return everyone
+    return np.unique(seeded(problem, everyone, count, rng, count // 3), return_inverse=True)[1]
 
 
 @kernel
 def _claim(
-    points: Singles, seed: int, number: int, group: Ints, gap: Singles, new: Singles
+    points: Lines, members: Ints, seed: int, number: int, group: Ints, gap: Floats, dense: Floats
 ) -> None:
-    """Move to group `number` the points that are nearer to the seed than to their own."""
-    for i in range(len(new)):
-        new[i] = 0
-    for line in points:
-        at = line[seed]
-        for i in range(len(new)):
-            new[i] += (line[i] - at) * (line[i] - at)
-    for i in range(len(new)):
-        if new[i] < gap[i]:
-            group[i], gap[i] = number, new[i]
+    """Move to group `number` the members that are nearer to the seed than to their own.
+
+    |x - s|^2 = |s|^2 + the sum of x * (x - 2 s) over the nonzero x. `dense` is zeros between calls.
+    """
+    starts, columns, values = points
+    norm = 0.0
+    for at in range(starts[seed], starts[seed + 1]):
+        dense[columns[at]] = 2 * values[at]
+        norm += values[at] * values[at]
+    for i in range(len(members)):
+        rest = 0.0
+        for at in range(np.uint64(starts[members[i]]), np.uint64(starts[members[i] + 1])):
+            rest += values[at] * (values[at] - dense[uint32(columns[at])])
+        distance = max(norm + rest, 0.0)
+        if distance < gap[i]:
+            group[i], gap[i] = number, distance
+    for at in range(starts[seed], starts[seed + 1]):
+        dense[columns[at]] = 0.0

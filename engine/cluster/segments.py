@@ -23,7 +23,11 @@ def clustered_on(plan: Plan) -> Plan:
         replace(column, role=LEFT_OUT) if plan.column_weights.get(column.name, 1) == 0 else column
         for column in plan.columns
     )
-    return Plan(tuple(columns), None, plan.column_weights)
+    return replace(plan, columns=tuple(columns), weight=None)
+
+
+def problem_of(leaves: Leaves, ignore_nulls: bool, discount: bool) -> Problem:
+    return Problem(leaves.under(clustered_on(leaves.layout.plan)), ignore_nulls, discount)
 
 
 def by_size(weight: np.ndarray) -> Ints:
@@ -84,7 +88,16 @@ class Segments:
 
     @cached_property
     def problem(self) -> Problem:
-        return Problem(self.active, self.options.get("ignore_nulls", False))
+        return Problem(self.active, self.ignores_nulls, self.method.discounts_repeats)
+
+    @property
+    def why_k(self) -> str | None:
+        reason = self.details.get("choice", {}).get("reason", self.details.get("why_k"))
+        return None if reason is None else str(reason)
+
+    @property
+    def ignores_nulls(self) -> bool:
+        return bool(self.options.get("ignore_nulls"))
 
     @property
     def rules(self) -> "list[Rule] | None":

@@ -1,6 +1,5 @@
 """The distance between modes: the weighted number of columns in which they differ."""
 
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,26 +10,28 @@ from tallytree.runtime.simd import add_weighted, all_mismatches, drop_matches
 
 
 class Runs(NamedTuple):
-    """Adjacent columns of equal weight, which are counted in integers and weighted once."""
+    """The columns by weight. Those of one weight are counted in integers, and weighted once."""
 
-    bounds: Ints  # (runs, 2): first column, last column + 1
+    columns: Ints
+    starts: Ints  # (runs + 1,), into `columns`
     weight: Singles  # (runs,)
 
 
 def runs_of(weights: Floats) -> Runs:
-    groups = [list(group) for _, group in groupby(range(len(weights)), weights.__getitem__)]
-    groups = [group for group in groups if weights[group[0]] > 0]
-    bounds = np.array([(group[0], group[-1] + 1) for group in groups], np.int64).reshape(-1, 2)
-    return Runs(bounds, weights[bounds[:, 0]].astype(np.float32))
+    columns = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    starts = np.flatnonzero(np.diff(weights[columns], prepend=-1, append=-2))
+    starts = starts if len(columns) else np.zeros(1, np.int64)
+    return Runs(columns, starts, weights[columns[starts[:-1]]].astype(np.float32))
 
 
 @inner
 def add_distances(total: Any, runs: Runs, many: Codes, first: int, codes: Codes, i: int) -> Any:
     """Add the mismatches between point i and many others: a vector a column, from `first` on."""
     for run in range(len(runs.weight)):
-        start, stop = runs.bounds[run, 0], runs.bounds[run, 1]
+        start, stop = runs.starts[run], runs.starts[run + 1]
         count = all_mismatches(total, many, stop - start)
-        for j in range(start, stop):
+        for place in range(start, stop):
+            j = runs.columns[np.uint64(place)]
             count = drop_matches(count, many, first + j, codes[np.uint64(j), np.uint64(i)])
         total = add_weighted(total, count, runs.weight[run])
     return total

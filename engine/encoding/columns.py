@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallytree.encoding.groups import ColumnGroup
 from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import Floats
 
@@ -23,6 +25,7 @@ TYPES = {
     "timestamp": pa.timestamp("us"),
 }
 
+AS_INTEGERS = {TYPES["date"]: pa.int32(), TYPES["timestamp"]: pa.int64()}
 MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -50,13 +53,56 @@ class Plan:
     """The column of row weights."""
 
     column_weights: Mapping[str, float] = field(default_factory=dict)
-    """1 where absent. A column of weight 0 is tallied for descriptions, and shapes nothing."""
+    """The user's. A column of weight 0 is tallied for descriptions, and shapes nothing."""
+
+    weight_kind: str | None = None
+    """What the user has said that the row weights are: see `builder.weights`."""
+
+    groups: tuple[ColumnGroup, ...] = ()
+    """Columns that tell the same thing."""
 
     def having(self, role: str) -> list[Column]:
         return [column for column in self.columns if column.role == role]
 
-    def weights(self, role: str) -> Floats:
-        return np.array([float(self.column_weights.get(c.name, 1)) for c in self.having(role)])
+    @property
+    def active_groups(self) -> list[ColumnGroup]:
+        """The groups among the columns that are clustered on."""
+        names = {name for name in self.read if self.column_weights.get(name, 1)} - {self.weight}
+        return [narrowed for group in self.groups if (narrowed := group.among(names))]
+
+    def weights(self, role: str, discount: bool = False) -> Floats:
+        """The user's weights. The others are 1, or with `discount` the column's part of a group."""
+        automatic: dict[str, float] = {}
+        for group in self.active_groups if discount else ():
+            for name, weight in zip(group.columns, group.weights, strict=True):
+                if not group.values:
+                    automatic[name] = automatic.get(name, 1) * weight
+        weights = automatic | dict(self.column_weights)
+        return np.array([float(weights.get(column.name, 1)) for column in self.having(role)])
+
+    def tree_weights(self, role: str) -> Floats:
+        """Discounts are rounded to 1/2, 1/4 or 1/8: routing is quicker with few weights, and an odd
+        value in any column should still set a row apart.
+
+        A mismatch cannot be split in two, so a shared value takes its column halfway down.
+        """
+        if all(group.alone for group in self.groups):
+            return self.weights(role)
+        shared, weights = self.shared_values(), self.weights(role, discount=True)
+        for j, column in enumerate(self.having(role)):
+            if column.name not in self.column_weights:
+                indicator = min(shared.get(column.name, (None, 1))[1], weights[j])
+                weights[j] = 2.0 ** max(round(np.log2(weights[j] * indicator) / 2), -3)
+        return weights
+
+    def shared_values(self) -> dict[str, tuple[Any, float]]:
+        """By column: the value that it holds together with others, and the weight of that fact."""
+        return {
+            name: (value, weight)
+            for group in self.active_groups
+            for name, value, weight in zip(group.columns, group.values, group.weights, strict=False)
+            if name not in self.column_weights
+        }
 
     @property
     def read(self) -> tuple[str, ...]:
@@ -114,6 +160,11 @@ def as_values(array: pa.Array, column: Column) -> pa.Array:
         return array.cast(TYPES[column.kind], safe=column.kind != "timestamp")
     except pa.ArrowException as error:
         raise _mismatch(column, array, error) from None
+
+
+def as_plain(values: pa.Array) -> list[Any]:
+    """Categories as a file holds them: dates are days, and timestamps microseconds, since 1970."""
+    return list(values.cast(AS_INTEGERS.get(values.type, values.type)).to_pylist())
 
 
 def as_numbers(array: pa.Array, column: Column) -> Floats:

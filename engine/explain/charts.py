@@ -31,13 +31,13 @@ def colour(number: int) -> str:
 def leaf_map(segments: Segments) -> str:
     """The leaves, seen from the side that shows the segments farthest apart."""
     weight = segments.leaves.stats.weight
-    points = segments.problem.points.T
+    points = segments.problem.points
     members = membership(segments.group, len(segments)) * weight
     sizes = members.sum(axis=1)
-    centres = ratio(members @ points, sizes[:, None])
-    middle = np.average(points, axis=0, weights=weight)
+    centres = ratio((members @ points).toarray(), sizes[:, None])
+    middle = weight @ points / weight.sum()
     # Two segments span only a line, so a faint sample of the leaves supplies the other direction.
-    sample = points[:: -(-len(points) // 200)] - middle
+    sample = points[:: -(-len(weight) // 200)].toarray() - middle
     spanning = np.vstack([centres[sizes > 0][:500] - middle, 0.2 * sample / len(sample) ** 0.5])
     plane = np.linalg.svd(spanning, full_matrices=False)[2][:2].T
     plane = np.pad(plane, ((0, 0), (0, 2 - plane.shape[1])))
@@ -74,12 +74,19 @@ def merges(segments: Segments, linkage: Floats) -> str:
     return _address(axes)
 
 
-def evidence(scores: Floats, k: int) -> str:
-    axes = _axes(9, 3)
-    axes.plot(np.arange(len(scores)) + 1, scores, marker="o", markersize=4, color=_COLOURS[0])
+def evidence(gains: Floats, stability: Floats, k: int) -> str:
+    axes, ks = _axes(9, 3), np.arange(len(gains)) + 1
+    axes.plot(ks, gains, marker="o", markersize=4, color=_COLOURS[0])
     axes.axvline(k, color=_COLOURS[1], linestyle="--", linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="number of segments", ylabel="evidence, in nats a row")
+    axes.set_xlabel("number of segments")
+    axes.set_ylabel("gain, in nats a row", color=_COLOURS[0])
+    if not np.isnan(stability).all():
+        right = axes.twinx()
+        right.spines["top"].set_visible(False)
+        right.plot(ks[1:], stability[1:], marker="s", markersize=4, color=_COLOURS[2])
+        right.set_ylim(0, 1.05)
+        right.set_ylabel("agreement between fits", color=_COLOURS[2])
     return _address(axes)
 
 

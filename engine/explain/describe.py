@@ -1,17 +1,18 @@
 """What each segment is, and which columns matter."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tallytree.cluster.segments import Segments
 from tallytree.encoding.columns import LEFT_OUT
+from tallytree.encoding.groups import ColumnGroup
 from tallytree.explain.display import Cell, Grid, Shown
-from tallytree.explain.naming import findings, names, null_columns, ranked
+from tallytree.explain.naming import Name, automatic_name, findings, names, null_columns, ranked
 from tallytree.explain.profiles import profiles
 from tallytree.explain.traits import WEAKEST, Trait, outcome
-from tallytree.explain.wording import count, joined, percent, several, short
+from tallytree.explain.wording import as_data, count, group_text, joined, percent, several, short
 from tallytree.leaves.reduced import as_counts
 
 MOST_TRAITS = 8
@@ -55,6 +56,9 @@ class Description(Shown):
     left_out: dict[str, str]
     """The reason for each column that the summary does not hold."""
 
+    groups: list[ColumnGroup]
+    """The columns that tell the same thing, and so share a weight."""
+
     @property
     def basis(self) -> str:
         """Where the figures come from."""
@@ -78,6 +82,9 @@ class Description(Shown):
             yield f"In no segment: {several(self.unlabelled, 'row')} ({share})."
         if leading := [name for name, value in self.importance.items() if value >= WEAKEST][:6]:
             yield f"Columns that matter most: {', '.join(map(short, leading))}."
+        yield from map(group_text, self.groups[:_SHOWN])
+        if self.groups[_SHOWN:]:
+            yield f"The report lists {several(len(self.groups) - _SHOWN, 'more such group')}."
         yield self.basis
 
 
@@ -87,23 +94,37 @@ def _lines(segment: Segment) -> list[str]:
     return [*lines, segment.note] if segment.note else lines
 
 
+class _Reading:
+    """What is found about each segment, in the order of the fit."""
+
+    def __init__(self, segments: Segments) -> None:
+        self.columns = profiles(segments.leaves.layout, segments.stats, segments.total)
+        self.found = findings(segments, self.columns)
+        self.ranked = [ranked(segments, *pair) for pair in enumerate(self.found)]
+        self.automatic = [
+            automatic_name(segments, segment, self.columns, self.found[segment], chosen)
+            for segment, (chosen, _) in enumerate(self.ranked)
+        ]
+
+
+def automatic_names(segments: Segments) -> list[Name]:
+    return _Reading(segments).automatic
+
+
 def titles(segments: Segments) -> list[str]:
     """Each segment's name, in the order of the fit."""
-    named = {segment.number: segment.name for segment in describe(segments).segments}
-    return [named[number] for number in segments.labels.tolist()]
+    return names(segments, automatic_names(segments))
 
 
 def describe(segments: Segments) -> Description:
-    layout, total = segments.leaves.layout, segments.total
-    columns = profiles(layout, segments.stats, total)
-    found = findings(segments, columns)
-    chosen, others = zip(*(ranked(segments, *pair) for pair in enumerate(found)), strict=True)
-    named, weight = names(segments, found, chosen), segments.stats.weight
+    layout, total, reading = segments.leaves.layout, segments.total, _Reading(segments)
+    columns, found = reading.columns, reading.found
+    named, weight = names(segments, reading.automatic), segments.stats.weight
     *rows, everyone = as_counts(np.append(weight, total.weight)).tolist()
     rules = _rules(segments)
 
     def one(segment: int) -> Segment:
-        traits = [f.trait for f in (*chosen[segment], *others[segment])]
+        traits = [f.trait for part in reading.ranked[segment] for f in part]
         profiled = (outcome(column, segment) for column in columns if not column.clustered)
         return Segment(
             number := int(segments.labels[segment]),
@@ -116,6 +137,7 @@ def describe(segments: Segments) -> Description:
             rules.get(number),
         )
 
+    groups = layout.plan.active_groups if segments.method.discounts_repeats else []
     importance = {c.column.name: c.importance for c in columns if c.clustered}
     return Description(
         segments.method.name,
@@ -125,6 +147,7 @@ def describe(segments: Segments) -> Description:
         [one(segment) for segment in np.argsort(segments.labels).tolist()],
         dict(sorted(importance.items(), key=lambda pair: -pair[1])),
         {c.name: c.reason for c in layout.plan.columns if c.role == LEFT_OUT},
+        [replace(g, values=tuple(map(as_data, g.values))) for g in groups],
     )
 
 

@@ -13,7 +13,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from tallytree.explain.wording import count, percent, several, short
+from tallytree.explain.wording import count, group_text, percent, several, short
 from tallytree.runtime.terminal import plain
 
 
@@ -42,7 +42,9 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {f.__name__: f for f in (count, percent, plain, several, short)}
+    environment.filters |= {
+        f.__name__: f for f in (count, group_text, percent, plain, several, short)
+    }
     return environment
 
 

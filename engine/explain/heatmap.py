@@ -53,7 +53,7 @@ def _lines(column: Categories | Quantities, segments: Ints) -> list[Line]:
         marks: Floats = (rel_entr(shares, column.overall) - shares + column.overall).max(axis=0)
         slots = used[np.argsort(-marks[used], kind="stable")[:_MOST_VALUES]]
         slots = slots[marks[slots] >= 0.1 * marks.max()]
-        slots = slots[np.argsort(-column.overall[slots], kind="stable")]
+        slots = column.in_order(slots[np.argsort(-column.overall[slots], kind="stable")])
     return [_shares(column, slot, column.label(slot), segments) for slot in slots.tolist()]
 
 

@@ -99,7 +99,7 @@ def _lined_up(*pair: tuple[Segments, int]) -> tuple[list[str], Side, Side]:
     """A value that one model may have pooled with its rare ones is pooled for both."""
     own = [[RARE, *map(label, s.leaves.layout.values[j].to_pylist())] for s, j in pair]
     counts = [
-        np.vstack([s.stats.counts, s.total.counts])[:, s.leaves.layout.slots(j)] for s, j in pair
+        np.vstack([s.stats.table, s.total.table])[:, s.leaves.layout.slots(j)] for s, j in pair
     ]
     limits = [{*names} for names, table in zip(own, counts, strict=True) if table[-1, 0] > 0]
     labels = [name for name in dict.fromkeys(own[0] + own[1]) if all(name in s for s in limits)]

@@ -5,15 +5,16 @@ same if they are much closer to each other than one of them is to any other of i
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from tallytree.cluster.segments import Segments
 from tallytree.errors import TallytreeError, listing
-from tallytree.explain.describe import titles
+from tallytree.explain.describe import automatic_names
 from tallytree.explain.likeness import Shared, Side, shared_columns
+from tallytree.explain.naming import INHERITED
 from tallytree.runtime.arrays import Floats, Ints
 
 CLOSER = 0.5
@@ -61,11 +62,13 @@ def matched(new: Segments, old: Segments) -> Segments:
     recorded = old.details.get(NEXT)
     first = max(int(old.labels.max()) + 1, recorded if isinstance(recorded, int) else 0)
     fresh = [s for s in np.argsort(-new.stats.weight, kind="stable") if found[s] < 0]
-    labels, before = old.labels[found], titles(old)
+    labels = old.labels[found]
     labels[fresh] = first + np.arange(len(fresh))
     names = tuple(
-        old.names[was] or own or before[was] if was >= 0 else own
+        old.names[was] or own if was >= 0 else own
         for own, was in zip(new.names, found.tolist(), strict=True)
     )
-    details = new.details | {NEXT: first + len(fresh)}
+    before = automatic_names(old)
+    inherited = [asdict(before[was]) if was >= 0 else None for was in found.tolist()]
+    details = new.details | {NEXT: first + len(fresh), INHERITED: inherited}
     return replace(new, labels=labels, names=names, details=details, matched=True)

@@ -6,14 +6,19 @@ column that only repeats an earlier one adds nothing and is passed over.
 """
 
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from tallytree.cluster.segments import Segments
 from tallytree.explain.profiles import Categories, Quantities
-from tallytree.explain.traits import WEAKEST, Finding, best_finding
+from tallytree.explain.traits import WEAKEST, Finding, best_finding, still_holds
 from tallytree.explain.wording import joined, short
 from tallytree.runtime.arrays import Floats, ratio
+
+INHERITED = "inherited"
+"""In a model's details: for each segment, its predecessor's automatic name, or None."""
 
 _CANDIDATES = 32
 _LONG = 100
@@ -86,27 +91,55 @@ def _gains(held: Floats, fitting: Floats, own: np.ndarray) -> Floats:
     return ratio(right, fitting[own].sum()) * np.log(np.maximum(lift, 1))
 
 
-def names(
-    segments: Segments, found: Sequence[list[Finding]], chosen: Sequence[list[Finding]]
-) -> list[str]:
-    """The user's name for each segment, or else one that no other segment has."""
-    taken, result = {name for name in segments.names if name}, list(segments.names)
-    for segment in np.argsort(segments.labels):
-        if result[segment] is None:
-            name = _name(chosen[segment], null_columns(found[segment]))
-            if not name:
-                name = "all rows" if len(segments) == 1 else "nothing stands out"
-            if name in taken:
-                name = f"{name} #{segments.labels[segment]}"
-            result[segment] = name
-            taken.add(name)
-    return [name or "" for name in result]
+@dataclass(frozen=True)
+class Name:
+    """An automatic name, and what it claims: the fields of some traits, with the share of each."""
+
+    text: str
+    claims: list[dict[str, Any]]
+
+    def is_true(self, columns: Sequence[Categories | Quantities], segment: int) -> bool:
+        by_name = {profile.column.name: profile for profile in columns}
+        return bool(self.claims) and all(
+            claim["column"] in by_name and still_holds(claim, by_name[claim["column"]], segment)
+            for claim in self.claims
+        )
 
 
-def _name(chosen: Sequence[Finding], nulls: Sequence[str]) -> str:
+def automatic_name(
+    segments: Segments,
+    segment: int,
+    columns: Sequence[Categories | Quantities],
+    found: Sequence[Finding],
+    chosen: Sequence[Finding],
+) -> Name:
+    """That of the segment's predecessor, for as long as it is true."""
+    inherited = segments.details.get(INHERITED)
+    if (
+        inherited
+        and inherited[segment]
+        and (name := Name(**inherited[segment])).is_true(columns, segment)
+    ):
+        return name
+    nulls = null_columns(found)
     rest = [f for f in chosen if f.trait.column not in nulls]
     parts = [f"{joined([short(name) for name in nulls])} missing"] if nulls else []
     parts += [f.phrase for f in rest if f.share >= 0.5]
     if leanings := [f.phrase for f in rest if f.share < 0.5]:
         parts.append(f"more often {'; '.join(leanings)}")
-    return "; ".join(parts)
+    used = [*(f for f in found if f.trait.column in nulls), *rest]
+    text = "; ".join(parts) or ("all rows" if len(segments) == 1 else "nothing stands out")
+    return Name(text, [asdict(f.trait) | {"share": f.share} for f in used])
+
+
+def names(segments: Segments, automatic: Sequence[Name]) -> list[str]:
+    """The user's name for each segment, or else one that no other segment has."""
+    taken, result = {name for name in segments.names if name}, list(segments.names)
+    for segment in np.argsort(segments.labels):
+        if result[segment] is None:
+            name = automatic[segment].text
+            if name in taken:
+                name = f"{name} #{segments.labels[segment]}"
+            result[segment] = name
+            taken.add(name)
+    return [name or "" for name in result]

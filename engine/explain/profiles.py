@@ -15,7 +15,7 @@ from scipy.special import betainc, betaincinv, entr, rel_entr
 from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
 from tallytree.encoding.columns import Column
 from tallytree.encoding.scale import Scale
-from tallytree.explain.wording import RARE, amount, label
+from tallytree.explain.wording import RARE, amount, label, natural_ranks
 from tallytree.leaves.stats import GroupStats, Layout
 from tallytree.runtime.arrays import Floats, Ints, ratio
 
@@ -62,12 +62,25 @@ class Categories(Profile):
 
     slots: slice
 
+    def in_order(self, slots: Ints) -> Ints:
+        """In the values' natural order, if they have one."""
+        return (
+            slots if self._ranks is None else slots[np.argsort(self._ranks[slots], kind="stable")]
+        )
+
+    @cached_property
+    def _ranks(self) -> Ints | None:
+        ranks = natural_ranks(self.values)
+        return None if ranks is None else np.array([len(ranks) + 1, *ranks])
+
     def label(self, slot: int) -> str:
         return label(self.values[slot - 1]) if slot else RARE
 
     def held(self, stats: GroupStats, places: Ints) -> Floats:
         """For each group of rows, the share that lies in some places of `counts`."""
-        return ratio(stats.counts[:, self.slots.start + places].sum(axis=1), stats.weight)
+        chosen = np.zeros(stats.counts.shape[1])
+        chosen[self.slots.start + places] = 1
+        return ratio(stats.counts @ chosen, stats.weight)
 
 
 @dataclass(frozen=True)
@@ -133,8 +146,8 @@ def profiles(
     weights, found = layout.plan.column_weights, dict[str, Categories | Quantities]()
     for j, column in enumerate(layout.categorical):
         slots, clustered = layout.slots(j), weights.get(column.name, 1) > 0
-        counts = groups.counts[:, slots]
-        rest = np.maximum(total.counts[0, slots] - counts.sum(axis=0), 0) * bool(unplaced)
+        counts = groups.table[:, slots]
+        rest = np.maximum(total.table[0, slots] - counts.sum(axis=0), 0) * bool(unplaced)
         values = layout.values[j].to_pylist()
         found[column.name] = Categories(
             column, j, clustered, np.vstack([counts, rest]), values, slots

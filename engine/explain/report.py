@@ -31,7 +31,7 @@ def _page(segments: Segments) -> str:
     columns = profiles(leaves.layout, segments.stats, segments.total)
     choice, stable = segments.details.get("choice"), stability(segments)
     merges = segments.method.dendrogram if len(segments) > 1 else None
-    pooled = leaves.total.counts[0, leaves.layout.offsets[:-1]] / leaves.total.weight[0]
+    pooled = leaves.total.table[0, leaves.layout.offsets[:-1]] / leaves.total.weight[0]
     template = templates().get_template("report.html")
     return template.render(
         about=description,
@@ -42,8 +42,9 @@ def _page(segments: Segments) -> str:
         heat=heat_map(columns, shown),
         leaf_map=charts.leaf_map(segments),
         merges=merges and charts.merges(segments, merges(segments.details).linkage()),
-        choice=choice,
-        evidence=choice and charts.evidence(choice["evidence"], len(segments)),
+        why_k=segments.why_k,
+        natural=not choice or choice["natural"] or np.isnan(choice["stability"]).all(),
+        evidence=choice and charts.evidence(choice["evidence"], choice["stability"], len(segments)),
         takes_k=segments.method.takes_k,
         n_rows=leaves.n_rows,
         n_leaves=len(leaves),

@@ -114,6 +114,26 @@ def outcome(profile: Categories | Quantities, segment: int) -> Trait | None:
     return _of_values(profile, segment, np.array([rarer]), False).trait
 
 
+def still_holds(claim: dict[str, Any], profile: Categories | Quantities, segment: int) -> bool:
+    """Whether a trait of an earlier segment, with its `share`, is true of this one."""
+    if claim["kind"] == "mean":
+        now = best_finding(profile, segment)
+        if now is None or now.trait.text != claim["text"]:
+            return False
+        return bool(
+            abs(now.trait.inside - claim["inside"])
+            <= 0.1 * min(abs(claim["inside"]), np.ptp(claim["usual"])) + 1e-12
+        )
+    named = np.arange(profile.counts.shape[1]) == 0
+    if isinstance(profile, Categories):
+        named = np.array(
+            [value in claim["values"] for value in (RARE, *map(as_data, profile.values))]
+        )
+    named ^= claim["kind"] == "is not"
+    inside, overall = profile.shares[segment, named].sum(), profile.overall[named].sum()
+    return bool(inside >= 0.5 if claim["share"] >= 0.5 else inside > overall)
+
+
 def _strength(profile: Profile, segment: int, places: Ints) -> float:
     inside, overall = profile.shares[segment, places].sum(), profile.overall[places].sum()
     size = profile.sizes[segment]
@@ -146,8 +166,7 @@ def _runs(bins: Floats) -> Iterator[Ints]:
 
 def _of_values(profile: Categories, segment: int, places: Ints, negated: bool) -> Finding:
     slots = np.delete(np.arange(len(profile.overall)), places) if negated else places
-    if profile.column.kind in ("integer", "unsigned"):
-        slots = slots[np.argsort([(profile.values[s - 1] or 0) if s else 0 for s in slots])]
+    slots = profile.in_order(slots)
     values = [as_data(profile.values[slot - 1]) if slot else RARE for slot in slots]
     name = short(profile.column.name)
     words = joined([short(profile.label(slot)) for slot in slots], "or")
@@ -184,24 +203,36 @@ def _of_share(
     return Finding(trait, profile, places, inside, text)
 
 
+def _level(profile: Quantities, segment: int, bounded: bool) -> int | None:
+    """0 for low, 1 for middling and 2 for high. None where the means would tell another story than
+    the bulk of the rows does, as a few huge values can make them."""
+    shift, (inside, overall) = profile.shifts[segment], profile.means[[segment, -1]]
+    if abs(shift) < (0.4 if bounded else 0.1):
+        near = 0.4 * min(profile.deviations[-1], np.ptp(profile.usual[-1]) / 2)
+        return 1 if abs(inside - overall) <= near else None
+    agree = (inside > overall) == (shift > 0) and profile.say(inside) != profile.say(overall)
+    return 2 * int(shift > 0) if agree else None
+
+
 def _of_mean(profile: Quantities, segment: int, places: Ints) -> Finding:
-    name, shift = short(profile.column.name), profile.shifts[segment]
+    name = short(profile.column.name)
     inside, overall = profile.means[[segment, -1]].tolist()
     usual = profile.usual[segment].tolist()
     mean, low, high = (profile.say(value) for value in (inside, *usual))
     figures = f"mean {mean} here, {profile.say(overall)} overall"
     dated = profile.column.kind in ("date", "timestamp")
     words = ("early", "middle", "late") if dated else ("low", "middling", "high")
-    bounded = places[0] > 1 and places[-1] < BINS
-    level = 1 if abs(shift) < (0.4 if bounded else 0.1) else 2 * int(shift > 0)
+    level = _level(profile, segment, bounded=places[0] > 1 and places[-1] < BINS)
     if not profile.deviations[segment]:
         text = phrase = f"{name} = {mean}"
     elif low == high:
         text = phrase = f"{name} mostly {low}"
+    elif level is None:
+        text = phrase = f"{name} mostly {low} to {high}"
     else:
         text, phrase = f"{words[level]} {name}", f"{words[level]} {name} (~{mean})"
         figures += f"; mostly {low} to {high}"
     strength = _strength(profile, segment, places)
     trait = Trait(profile.column.name, "mean", [], inside, overall, usual, strength, text, figures)
     share = float(profile.shares[segment, places].sum())
-    return Finding(trait, profile, places, share, phrase, _VAGUE if level == 1 else 1.0)
+    return Finding(trait, profile, places, share, phrase, 1.0 if level in (0, 2) else _VAGUE)

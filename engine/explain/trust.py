@@ -1,27 +1,19 @@
-"""How far a model can be trusted: what the leaves blur, and whether other seeds agree."""
-
-from dataclasses import dataclass
+"""How far a model can be trusted: what the leaves blur, and whether other rows agree."""
 
 import numpy as np
 
 from tallytree.birch.features import SCALED_SQUARES
-from tallytree.cluster.fitting import fit_segments
+from tallytree.cluster.fitting import fitting_threads
+from tallytree.cluster.problem import Options, Problem
+from tallytree.cluster.seeding import Random
 from tallytree.cluster.segments import Segments
+from tallytree.cluster.selection.stability import Stability, replicated
 from tallytree.errors import TallytreeError
-from tallytree.label.evaluate import agreement
 from tallytree.leaves.stats import GroupStats
-from tallytree.runtime.arrays import Floats, ratio
+from tallytree.runtime.arrays import Ints, ratio
+from tallytree.runtime.threads import ThreadPool
 
-REFITS = 3
-
-
-@dataclass(frozen=True)
-class Stability:
-    agreement: list[float]
-    """The adjusted Rand index between the model and each refit, over the leaves' rows."""
-
-    overlap: Floats
-    """For each segment, the mean Jaccard index with its closest segment in each refit."""
+_STARTS = 2
 
 
 def blurred(segments: Segments) -> float:
@@ -32,8 +24,8 @@ def blurred(segments: Segments) -> float:
     problem = segments.problem
 
     def variation(stats: GroupStats) -> float:
-        pure = ratio(stats.counts**2, stats.weight[:, None])
-        mixed = ((stats.counts - pure) @ problem.slot_weight).sum()
+        pure = ratio(stats.counts**2 @ problem.slot_weight, stats.weight)
+        mixed = (stats.counts @ problem.slot_weight - pure).sum()
         return float(mixed + (stats.moments[..., SCALED_SQUARES] @ problem.numeric_weight).sum())
 
     active = segments.active
@@ -41,23 +33,30 @@ def blurred(segments: Segments) -> float:
 
 
 def stability(segments: Segments) -> Stability | None:
-    """Fit the same leaves again from other seeds. None where the seed plays no part."""
-    method, k, options = segments.method, len(segments), segments.options
-    if not method.takes_k or k == 1 or options.get("init") is not None:
+    """Whether the segments come back from other rows. None where they cannot be fitted again.
+
+    That is known after a search on sampled rows. Otherwise halves of the leaves are clustered.
+    """
+    if known := segments.details.get("stability"):
+        return Stability(**known)
+    method, k, given = segments.method, len(segments), segments.options
+    if not (method.takes_k and method.family) or k == 1 or given.get("init") is not None:
         return None
-    scores, overlaps = [], []
-    for attempt in range(1, REFITS + 1):
-        seed = (options.get("seed", 0) + attempt) % 2**63
+    problem, own = segments.problem, {key: given[key] for key in method.own_options if key in given}
+
+    def fit(half: Problem, rng: Random) -> Ints:
         try:
-            other = fit_segments(segments.leaves, k, method.name, **options | {"seed": seed})
+            with ThreadPool(1) as alone:
+                found = method.fit(
+                    half, k, Options(alone, int(rng.integers(2**31)), _STARTS), **own
+                )
         except TallytreeError:
-            # From this seed there are no k such segments, which is the utmost disagreement.
-            group = np.zeros_like(segments.group)
-        else:
-            group = other.group
-        table = np.zeros((k + 1, k + 1))
-        np.add.at(table, (segments.group, group), segments.problem.weight)
-        unions = table.sum(axis=1)[:, None] + table.sum(axis=0) - table
-        scores.append(agreement(table)["ari"])
-        overlaps.append(ratio(table, unions).max(axis=1)[:k])
-    return Stability(scores, np.mean(overlaps, axis=0))
+            # This half has no k such segments, which is the utmost disagreement.
+            return np.zeros_like(segments.group)
+        return np.asarray(
+            found.owner[(problem.sufficient @ found.scorer.coefficients()).argmax(axis=1)]
+        )
+
+    with fitting_threads(None) as thread_pool:
+        others = replicated(problem, Options(thread_pool, given.get("seed", 0)), fit)
+    return Stability.of(segments.group, others, problem.weight, k)

@@ -1,11 +1,14 @@
 """Values, amounts and shares as a reader would write them."""
 
+import calendar
+import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from math import floor, isfinite, log10
+from math import floor, inf, isfinite, log10
 from typing import Any
 
 from tallytree.encoding.columns import Column
+from tallytree.encoding.groups import ColumnGroup
 from tallytree.runtime.terminal import plain
 
 RARE = "(rare values)"
@@ -73,3 +76,43 @@ def joined(words: Sequence[str], last: str = "and", most: int = 3) -> str:
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1} more"]
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def group_text(group: ColumnGroup, most: int = 6) -> str:
+    names = joined([short(name) for name in group.columns], most=most)
+    if min(group.weights) == 1:
+        return (
+            f"{names} {group.kind}. They count in full, since no other columns give these segments."
+        )
+    if group.values:
+        return f"{names} {group.kind}, which counts once."
+    return f"{names} {group.kind}, and together have a weight of {sum(group.weights):.2g}."
+
+
+_CALENDAR = {
+    name.casefold(): place
+    for names in (calendar.day_name, calendar.day_abbr, calendar.month_name, calendar.month_abbr)
+    for place, name in enumerate(names)
+}
+_NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?")
+
+
+def natural_ranks(values: Sequence[Any]) -> list[int] | None:
+    """Each value's place, if the values have an order: numbers, dates, weekdays, months, or bands
+    such as "under 18", "18-24" and "65+". Null and other words come last."""
+
+    def key(value: Any) -> tuple[float, ...] | None:
+        if not isinstance(value, str):
+            return None if isinstance(value, bytes | bool | None) else (value,)
+        if value.casefold() in _CALENDAR and value:
+            return (_CALENDAR[value.casefold()],)
+        numbers = tuple(map(float, _NUMBER.findall(value.replace(",", ""))))
+        below = re.match(r"\W*(<|≤|under|below|less|up to)", value, re.IGNORECASE)
+        return (*numbers[:1], -inf if below else 0.0, *numbers[1:]) if numbers else None
+
+    keys = [*map(key, values)]
+    ordered = sorted((own, i) for i, own in enumerate(keys) if own is not None)
+    if 2 * len(ordered) <= len(values):
+        return None
+    places = {i: place for place, (_, i) in enumerate(ordered)}
+    return [places.get(i, len(values)) for i in range(len(values))]

@@ -16,13 +16,13 @@ from tallytree.cluster.methods.click.mining import DenseBoxes, mine
 from tallytree.cluster.methods.click.space import Space
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.segments import Segments, by_size
+from tallytree.encoding.pairs import add_pairs
 from tallytree.errors import no_rows
 from tallytree.label.labeller import Labeller
 from tallytree.label.refine import Passes, measure, with_stats
 from tallytree.label.rows import Batch, Scanner
 from tallytree.leaves.stats import membership
 from tallytree.runtime.arrays import Codes, Floats, Ints, Mask
-from tallytree.runtime.jit import kernel
 
 Result = TypeVar("Result")
 
@@ -56,7 +56,7 @@ class RowCounts:
         self.space, self._passes = space, passes
         pairs, self.weight = np.zeros((len(space.column),) * 2), 0.0
         for codes, weight in self._pass(lambda *rows: rows):
-            _count_pairs(space.offsets, codes, weight, pairs)
+            add_pairs(space.offsets, codes, weight, pairs)
             self.weight += float(weight.sum())
         if not self.weight:
             raise no_rows("The source", " of a weight above 0")
@@ -92,16 +92,6 @@ class RowCounts:
             if len(held.weight) > MOST_KINDS or held.codes.size > _MOST_CELLS:
                 return None
         return BoxIndex.of_rows(offsets, held.codes, held.weight)
-
-
-@kernel
-def _count_pairs(offsets: Ints, codes: Codes, weight: Floats, pairs: Floats) -> None:
-    """Fills the upper triangle, a pair of columns at a time, whose cells stay in the cache."""
-    for i in range(len(codes)):
-        for j in range(i + 1, len(codes)):
-            cells, one, other = pairs[offsets[i] :, offsets[j] :], codes[i], codes[j]
-            for row in range(len(weight)):
-                cells[one[row], other[row]] += weight[row]
 
 
 def refined_boxes(segments: Segments, passes: Passes) -> Segments:

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tallytree.cluster.agreement import agreement
+from tallytree.cluster.density import density
 from tallytree.cluster.family import posterior
+from tallytree.cluster.problem import Problem
 from tallytree.cluster.segments import Segments
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
@@ -35,9 +38,11 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
     if any(column.kind == "nested" for column in classes.columns):
         raise TallytreeError(f"The label column {label!r} is nested. Name a column of classes.")
 
+    plain = Labeller(segments, density(segments)) if segments.method.probabilistic else None
+
     def work(batch: Batch) -> tuple[Floats, dict[tuple[int, Any], float]]:
         best, top = labeller.components(batch)
-        for span, scores in labeller.scores(batch) if segments.method.probabilistic else ():
+        for span, scores in plain.scores(batch) if plain else ():
             top[span] = posterior(scores)[1]
         weights, labels = batch.rows.weight, segments.label_of[best]
         totals = np.array([len(batch), weights.sum(), top @ weights, weights[labels < 0].sum()])
@@ -85,60 +90,31 @@ def _matrix(cells: Counter[tuple[int, Any]]) -> Floats:
     return matrix
 
 
-def agreement(table: Floats) -> dict[str, float]:
-    """Scores of a contingency table of shape (segments, classes)."""
-    total, sizes, classes = table.sum(), table.sum(axis=1), table.sum(axis=0)
-
-    def pairs(counts: Any) -> float:
-        return float(np.sum(counts * (counts - 1)) / 2)
-
-    def entropy(counts: Floats) -> float:
-        shares = counts[counts > 0] / total
-        return float(-(shares * np.log(shares)).sum())
-
-    chance = float(ratio(pairs(sizes) * pairs(classes), pairs(total)))
-    room = (pairs(sizes) + pairs(classes)) / 2 - chance
-    both = entropy(sizes) + entropy(classes)
-    precision = float(ratio(table**2, sizes[:, None]).sum() / total)
-    recall = float(ratio(table**2, classes).sum() / total)
-    return {
-        "purity": float(table.max(axis=1).sum() / total),
-        "majority_share": float(classes.max() / total),
-        "ari": (pairs(table) - chance) / room if room else 1.0,
-        "nmi": 2 * (both - entropy(table)) / both if both else 1.0,
-        "bcubed_precision": precision,
-        "bcubed_recall": recall,
-        "bcubed": 2 * precision * recall / (precision + recall),
-    }
-
-
 def silhouette(segments: Segments) -> float | None:
     """The leaves' mean silhouette, by weight; None for fewer than two segments.
 
     The distance is mismatches plus half the squared scaled distance. Its mean between the rows of
     a leaf and those of a segment follows exactly from their statistics.
     """
-    problem, inside = segments.problem, segments.group >= 0
+    problem, inside = Problem(segments.active, segments.ignores_nulls), segments.group >= 0
     used, group = np.unique(segments.group[inside], return_inverse=True)
     if len(used) < 2:
         return None
-    lines = problem.sufficient[inside]
-    sums = np.eye(len(used))[group].T @ lines
-    mine, theirs = problem.split(lines), problem.split(sums)
-    known = problem.by_column(mine.counts) * problem.categorical_weight
-    apart = (
-        known @ problem.by_column(theirs.counts).T
-        - (mine.counts * problem.slot_weight) @ theirs.counts.T
+    # The summed distances from a leaf's rows to a segment's are linear in the leaf's statistics.
+    theirs = problem.split(problem.of_leaves(inside).sums(group, len(used)))
+    differing = problem.by_column(theirs.counts)[:, problem.column] - theirs.counts
+    numeric = theirs.squares / 2, -theirs.sums, theirs.seen / 2
+    coefficients = np.hstack(
+        [
+            np.zeros((len(used), 1)),
+            differing * problem.slot_weight,
+            *(part * problem.numeric_weight for part in numeric),
+        ]
     )
-    for one, other, factor in (
-        (mine.squares, theirs.seen, 0.5),
-        (mine.seen, theirs.squares, 0.5),
-        (mine.sums, theirs.sums, -1.0),
-    ):
-        apart += factor * (one * problem.numeric_weight) @ other.T
+    apart, weight = problem.sufficient[inside] @ coefficients.T, problem.weight[inside]
     own = np.arange(len(group)), group
     within = ratio(apart[own], np.maximum(theirs.weight[group] - 1, 0))
     apart[own] = np.inf
     between = (apart / theirs.weight).min(axis=1)
     scores = ratio(between - within, np.maximum(between, within)) * (theirs.weight[group] > 1)
-    return float(np.average(scores, weights=mine.weight))
+    return float(np.average(scores, weights=weight))

@@ -7,11 +7,14 @@ from typing import TypeVar
 import numpy as np
 
 from tallytree.cluster.family import TOLERANCE, Family, posterior
+from tallytree.cluster.resampling import is_open_to_search, searched_again
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.segments import Segments, by_size
 from tallytree.errors import no_rows
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, Scanner
+from tallytree.label.sampling import Hashes, RowSample
+from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import GroupStats
 from tallytree.runtime.arrays import Codes, Floats, Ints
 from tallytree.runtime.jit import kernel
@@ -34,7 +37,11 @@ class Passes:
             segments.active.layout.plan.read
         )
         self._held: list[Batch] | None = None
-        self._first = True
+        self._first, self.thread_pool = True, scanner.thread_pool
+
+    def under(self, segments: Segments) -> "Passes":
+        """For segments with another scale."""
+        return Passes(segments, self._scanner)
 
     @property
     def cheap(self) -> bool:
@@ -86,7 +93,7 @@ def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: P
     """Without a family, only `stats` is of use."""
     labeller, layout, k = Labeller(segments, scorer), segments.leaves.layout, len(segments)
     segment_of = np.append(segments.owner, -1) % (k + 1)
-    width = segments.problem.sufficient.shape[1]
+    width = segments.problem.width
 
     def work(batch: Batch) -> tuple[Ints, Rows, float, Floats]:
         active, weight = passes.active(batch), batch.rows.weight
@@ -113,8 +120,17 @@ def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: P
 def refined(
     segments: Segments, family: Family | None, passes: Passes, most: int | None
 ) -> Segments:
-    """Keeps a step only once a pass has shown that it gains, and that it empties no segment."""
-    best, done = measure(segments, segments.scorer, family, passes), 0
+    """Keeps a step only once a pass has shown that it gains, and that it empties no segment.
+
+    For segments that are open to it, the first step is a search on a sample of the rows.
+    """
+    done = 0
+    if family and is_open_to_search(segments):
+        found = searched_again(segments, _sampled(segments, passes), passes.thread_pool)
+        if found is not None:
+            segments, done = found, 1
+            family, passes = replace(family, problem=found.problem), passes.under(found)
+    best = measure(segments, segments.scorer, family if done != most else None, passes)
     if most is None:
         most = HELD_PASSES if passes.cheap else PASSES
     while family and done < most:
@@ -130,6 +146,18 @@ def refined(
         if gain < TOLERANCE * abs(best.objective):
             break
     return with_stats(replace(segments, scorer=best.scorer), best.stats)
+
+
+def _sampled(segments: Segments, passes: Passes) -> SampledRows:
+    sample = RowSample(segments.active)
+
+    def work(batch: Batch) -> tuple[Rows, Hashes]:
+        rows = passes.active(batch).rows
+        return rows, sample.hashes(rows)
+
+    for rows, hashes in passes(work):
+        sample.add(rows, hashes)
+    return sample.rows()
 
 
 def with_stats(segments: Segments, measured: GroupStats) -> Segments:

@@ -34,9 +34,9 @@ def in_units(numbers: Floats, column: Column) -> pa.Array:
 
 def as_table(layout: Layout, stats: GroupStats, spread: bool = False) -> pa.Table:
     """One row a group: modes, means and weight. A mode is null where all values are pooled."""
-    columns = {}
+    columns, by_slot = {}, stats.counts.tocsc()
     for j, (column, values) in enumerate(zip(layout.categorical, layout.values, strict=True)):
-        counts = stats.counts[:, layout.slots(j)].copy()
+        counts = by_slot[:, layout.slots(j)].toarray()
         counts[:, 0] = 0
         mode = counts.argmax(axis=1)
         modes = values.take(pa.array(mode - 1, mask=mode == 0))

@@ -1,18 +1,18 @@
 """The reduced database, as the clustering methods and descriptions see it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from tallytree.birch.features import add_by_group
-from tallytree.encoding.codes import offsets_of
+from tallytree.birch.features import SCALED_SQUARES, SEEN, SQUARES, add_by_group
+from tallytree.encoding.codes import offsets_of, positions
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Column, Plan
-from tallytree.encoding.scale import Scale
-from tallytree.runtime.arrays import Floats, Ints
+from tallytree.encoding.scale import Scale, rescale
+from tallytree.runtime.arrays import Floats, Ints, Mask
 from tallytree.tree.entries import Entries
 
 
@@ -27,14 +27,29 @@ class GroupStats:
     """Exact totals for some groups of rows: leaves, or segments."""
 
     weight: Floats  # (groups,)
-    counts: Floats  # (groups, slots)
+    counts: sparse.csr_array  # (groups, slots)
     moments: Floats  # (groups, numeric columns, FIELDS); see birch.features
 
     @staticmethod
     def of(entries: Entries, count: int) -> "GroupStats":
-        """A view of the first entries."""
-        moments = entries.features.moments[:, :count].transpose(1, 0, 2)
-        return GroupStats(entries.weight[:count], entries.counts.table[:, :count].T, moments)
+        """A copy of the first entries."""
+        moments = entries.features.moments[:, :count].transpose(1, 0, 2).copy()
+        counts = sparse.csr_array(entries.counts.table[:, :count]).T.tocsr()
+        return GroupStats(entries.weight[:count].copy(), counts, moments)
+
+    @cached_property
+    def table(self) -> Floats:
+        """`counts` with its zeros. For a few groups, such as segments."""
+        return np.asarray(self.counts.toarray())
+
+    def take(self, groups: Ints | Mask) -> "GroupStats":
+        return GroupStats(self.weight[groups], self.counts[groups], self.moments[groups])
+
+    def thinned(self, share: Floats) -> "GroupStats":
+        """The same groups, each with a share of its weight."""
+        moments = self.moments.copy()
+        moments[..., [SEEN, SQUARES, SCALED_SQUARES]] *= share[:, None, None]
+        return GroupStats(self.weight * share, sparse.diags_array(share) @ self.counts, moments)
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -44,7 +59,7 @@ class GroupStats:
         members = membership(group, count)
         moments = np.zeros((count, *self.moments.shape[1:]))
         add_by_group(np.ascontiguousarray(self.moments), np.asarray(group, np.int64), moments)
-        return GroupStats(members @ self.weight, members @ self.counts, moments)
+        return GroupStats(members @ self.weight, (members @ self.counts).sorted_indices(), moments)
 
     def total(self) -> "GroupStats":
         return self.grouped(np.zeros(len(self), np.int64), 1)
@@ -63,6 +78,8 @@ class Layout:
     scale: Scale
     low: Floats  # each numeric column's least value, in the user's units
     high: Floats
+    scale_name: str
+    """How the scale was fitted."""
 
     @cached_property
     def categorical(self) -> list[Column]:
@@ -79,12 +96,23 @@ class Layout:
     def slots(self, j: int) -> slice:
         return slice(self.offsets[j], self.offsets[j + 1])
 
+    def slots_in(self, other: "Layout") -> Ints:
+        """Each slot's value's slot in a layout of the same columns, or else that of its pool."""
+        pairs = zip(self.values, other.values, other.offsets, strict=False)
+        parts = [first + np.append(0, positions(mine, theirs) + 1) for mine, theirs, first in pairs]
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
 
 @dataclass(frozen=True)
 class Leaves:
     layout: Layout
     stats: GroupStats
     n_rows: int
+    evidence: float
+    """How many independent rows they are worth. See `builder.weights.WeightTotals.evidence`."""
+
+    sampled: bool = False
+    """Whether they are single rows of a sample, which pools exactly the rarest values."""
 
     def __len__(self) -> int:
         return len(self.stats)
@@ -96,7 +124,7 @@ class Leaves:
     @cached_property
     def pooled(self) -> np.ndarray:
         """For each categorical column, whether some of its rows are counted without a code."""
-        return np.asarray(self.total.counts[0, self.layout.offsets[:-1]] > 0)
+        return np.asarray(self.total.table[0, self.layout.offsets[:-1]] > 0)
 
     def positions(self, names: Collection[str]) -> tuple[Ints, Ints, Ints]:
         """Where the named columns are: among the categorical ones, the slots, and the numeric."""
@@ -106,12 +134,31 @@ class Leaves:
         slots = np.repeat(categorical, np.diff(layout.offsets))
         return np.flatnonzero(categorical), np.flatnonzero(slots), np.flatnonzero(numeric)
 
+    def with_plan(self, plan: Plan) -> "Leaves":
+        """The same columns in the same roles, with other weights or groups."""
+        return replace(self, layout=replace(self.layout, plan=plan))
+
+    def rescaled(self, numeric: Ints, scale: Scale) -> "Leaves":
+        """With another scale for the numeric columns at these positions."""
+        whole = Scale(*(array.copy() for array in self.layout.scale))
+        for mine, theirs in zip(whole, scale, strict=True):
+            mine[numeric] = theirs
+        moments = self.stats.moments.copy()
+        rescale(moments.transpose(1, 0, 2), self.layout.scale, whole)
+        layout, stats = replace(self.layout, scale=whole), replace(self.stats, moments=moments)
+        return replace(self, layout=layout, stats=stats)
+
     def under(self, plan: Plan) -> "Leaves":
-        """A copy with only the columns to which `plan` gives a role."""
+        """The leaves with only the columns to which `plan` gives a role."""
         layout, stats = self.layout, self.stats
         categorical, slots, numeric = self.positions({*plan.read} - {plan.weight})
         values = tuple(layout.values[j] for j in categorical)
         scale, low, high = layout.scale.take(numeric), layout.low[numeric], layout.high[numeric]
-        counts = np.ascontiguousarray(stats.counts[:, slots])
-        narrowed = GroupStats(stats.weight.copy(), counts, stats.moments[:, numeric])
-        return Leaves(Layout(plan, values, scale, low, high), narrowed, self.n_rows)
+        counts = stats.counts if len(slots) == layout.offsets[-1] else stats.counts[:, slots]
+        narrowed = GroupStats(stats.weight, counts, stats.moments[:, numeric])
+        return Leaves(
+            Layout(plan, values, scale, low, high, layout.scale_name),
+            narrowed,
+            self.n_rows,
+            self.evidence,
+        )

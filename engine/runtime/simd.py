@@ -190,6 +190,18 @@ def add_scores(_: Any, total: Any, table: Any, index: Any) -> Any:
 
 
 @intrinsic
+def add_multiple(_: Any, total: Any, table: Any, index: Any, factor: Any) -> Any:
+    """total + factor * vector `index` of table"""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        loaded = _load(context, builder, signature, args)
+        product = builder.fmul(loaded, _splat(builder, args[3], loaded), flags=_FUSED)
+        return builder.fadd(args[0], product, flags=_FUSED)
+
+    return total(total, table, types.int64, types.float64), codegen
+
+
+@intrinsic
 def add_parabolas(_: Any, total: Any, table: Any, index: Any, value: Any) -> Any:
     """total + log_normalizer - half_precision * (value - centre) ** 2
 

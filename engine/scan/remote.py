@@ -112,4 +112,4 @@ def _build_range(
     with ThreadPool(1) as thread_pool:
         deque(feed.steps(pieces, count, thread_pool), maxlen=0)
     feed.flush()
-    return envelope.to_bytes(builder_record(feed.builder, plan)), list(rows.values())
+    return envelope.to_bytes(builder_record(feed.builder)), list(rows.values())

@@ -8,27 +8,29 @@ import pyarrow.compute as pc
 from tallytree.birch.features import FIELDS
 from tallytree.builder.builder import RULES, SummaryBuilder, empty_tree
 from tallytree.builder.settings import MOST_CODES, Budget, Settings
+from tallytree.builder.weights import WeightTotals
 from tallytree.encoding.codes import offsets_of
-from tallytree.encoding.columns import CATEGORICAL, Column, Plan
+from tallytree.encoding.columns import CATEGORICAL, Column, Plan, as_plain
 from tallytree.encoding.dictionary import Dictionary
 from tallytree.encoding.sketch import Sketch
 from tallytree.errors import require
 from tallytree.storage.envelope import Document
-from tallytree.storage.fields import array, count, scale_from, values_from, values_record
+from tallytree.storage.fields import array, count, scale_from, values_from
 from tallytree.tree.check import check_links
 from tallytree.tree.entries import Entries
 from tallytree.tree.nodes import ROOT, Shape, Tree
 
 
-def builder_record(builder: SummaryBuilder, plan: Plan) -> Document:
+def builder_record(builder: SummaryBuilder) -> Document:
     tree, nodes = builder.tree, builder.tree.nodes
     sizes = nodes.size[: tree.n_nodes]
     positions = nodes.child.reshape(-1, nodes.width)[: tree.n_nodes]
     return {
         "rows": builder.position,
+        "weights": asdict(builder.weights),
         "dictionaries": [
-            {"values": values_record(d.values, column), "code": d.code, "pooled": d.pooled}
-            for d, column in zip(builder.dictionaries, plan.having(CATEGORICAL), strict=True)
+            {"values": as_plain(d.values), "code": d.code, "pooled": d.pooled}
+            for d in builder.dictionaries
         ],
         "sketch": asdict(builder.sketch),
         "scale": builder.scale._asdict(),
@@ -70,7 +72,14 @@ def builder_from(record: Document, settings: Settings, plan: Plan) -> SummaryBui
     rule.refresh()
     sketch = _sketch_from(record["sketch"], budget.n_numeric)
     scale = scale_from(record["scale"], budget.n_numeric)
-    builder = SummaryBuilder(budget, dictionaries, sketch, scale, rule, count(record["rows"]))
+    weights = WeightTotals(**record["weights"])
+    require(
+        0 <= weights.total < np.inf and (weights.squares > 0) == (weights.total > 0),
+        "weights add up",
+    )
+    builder = SummaryBuilder(
+        budget, dictionaries, sketch, scale, rule, count(record["rows"]), weights
+    )
     builder.check()
     return builder
 

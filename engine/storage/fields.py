@@ -6,13 +6,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy import sparse
 
-from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, TYPES, Column, Plan
+from tallytree.encoding.columns import (
+    AS_INTEGERS,
+    CATEGORICAL,
+    LEFT_OUT,
+    NUMERIC,
+    TYPES,
+    Column,
+    Plan,
+)
+from tallytree.encoding.groups import ColumnGroup
 from tallytree.encoding.scale import Scale
 from tallytree.errors import require
 from tallytree.storage.envelope import Document
-
-_AS_INTEGERS = {"date": pa.int32(), "timestamp": pa.int64()}
 
 
 def array(value: Any, dtype: Any, *shape: int | None) -> NDArray[Any]:
@@ -33,19 +41,34 @@ def text(value: Any) -> str:
     return str(value)
 
 
-def values_record(values: pa.Array, column: Column) -> list[Any]:
-    return list(values.cast(_AS_INTEGERS.get(column.kind, values.type)).to_pylist())
+def sparse_record(matrix: sparse.csr_array) -> Document:
+    return {"starts": matrix.indptr, "slots": matrix.indices, "values": matrix.data}
+
+
+def sparse_from(record: Document, lines: int, width: int) -> sparse.csr_array:
+    starts, slots = (
+        array(record["starts"], np.int64, lines + 1),
+        array(record["slots"], np.int64, None),
+    )
+    values = array(record["values"], np.float64, len(slots))
+    require(
+        starts[0] == 0 and starts[-1] == len(slots) and (np.diff(starts) >= 0).all(),
+        "lines follow each other",
+    )
+    require(((slots >= 0) & (slots < width)).all(), "counted values exist")
+    matrix = sparse.csr_array((values, slots, starts), (lines, width))
+    require(matrix.has_canonical_format, "a line counts each value once, in order")
+    return matrix
 
 
 def values_from(record: list[Any], column: Column) -> pa.Array:
     kind = TYPES[column.kind]
     require(isinstance(record, list), "values are a list")
-    return pa.array(record, _AS_INTEGERS.get(column.kind, kind)).cast(kind)
+    return pa.array(record, AS_INTEGERS.get(kind, kind)).cast(kind)
 
 
 def plan_record(plan: Plan) -> Document:
-    columns = [asdict(column) for column in plan.columns]
-    return {"columns": columns, "weight": plan.weight, "column_weights": dict(plan.column_weights)}
+    return asdict(plan)
 
 
 def plan_from(record: Document) -> Plan:
@@ -57,7 +80,26 @@ def plan_from(record: Document) -> Plan:
         require(used or column.role == LEFT_OUT, "columns have a known role and kind")
     weights = {name: float(weight) for name, weight in record["column_weights"].items()}
     require(all(0 <= weight <= 1e6 for weight in weights.values()), "weights are in range")
-    return Plan(columns, None if record["weight"] is None else text(record["weight"]), weights)
+    weight = None if record["weight"] is None else text(record["weight"])
+    require(record["weight_kind"] in (None, "frequency", "sampling"), "the weights' kind is known")
+    groups = tuple(map(_group_from, record["groups"]))
+    names = {column.name for column in columns}
+    require(all(names >= {*group.columns} for group in groups), "grouped columns exist")
+    return Plan(columns, weight, weights, record["weight_kind"], groups)
+
+
+def _group_from(record: Document) -> ColumnGroup:
+    group = ColumnGroup(
+        text(record["kind"]),
+        tuple(map(text, record["columns"])),
+        tuple(map(float, record["weights"])),
+        tuple(record["values"]),
+        bool(record["alone"]),
+    )
+    size = len(group.columns)
+    require(len(group.weights) == size > 1 and len(group.values) in (0, size), "groups are whole")
+    require(all(0 < weight <= 1 for weight in group.weights), "a group's weights are shares")
+    return group
 
 
 def scale_from(record: Document, columns: int) -> Scale:

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 _Document = dict[str, Any]
 
 
@@ -15,7 +18,17 @@ def migrated(document: _Document, version: int) -> _Document:
 def _from_version_1(document: _Document) -> None:
     for column in document["plan"]["columns"]:
         column["is_id"] = "it is an ID" in column["reason"]
+    document["plan"] |= {"weight_kind": None, "groups": []}
     if document["kind"] == "model":
+        for stats in filter(None, (document[part] for part in ("leaves", "segments", "everyone"))):
+            stats["counts"] = _without_zeros(stats["counts"])
+        weights = _weight_totals(document["leaves"]["weight"], document["rows"])
+        document["evidence"] = weights["total"] if weights["whole"] else float(document["rows"])
+        document["scale_name"] = "none" if np.isinf(document["scale"]["knee"]).any() else "standard"
+        if choice := document["details"].get("choice"):
+            unknown = np.full(len(choice["evidence"]), np.nan)
+            natural = "goes on rising" not in choice["reason"]
+            choice |= {"natural": natural, "max_k": max(2, len(unknown)), "stability": unknown}
         _rename(document, numbers="labels")
         _rename(document["scorer"], bend="half_precision", peak="log_normalizer")
         return
@@ -24,8 +37,21 @@ def _from_version_1(document: _Document) -> None:
         _rename(run, tally="builder")
     for builder in [run["builder"] for run in runs] + [*filter(None, [document.get("settled")])]:
         _rename(builder["sketch"], bar="priority_threshold")
+        builder["weights"] = _weight_totals(builder["leaves"]["weight"], builder["rows"])
     if "tail" in document:
         _rename(document["tail"], numbers="numeric")
+
+
+def _weight_totals(leaves: np.ndarray, rows: int) -> _Document:
+    """Version 1 kept only the leaves' weights, so all rows are taken to weigh the same."""
+    total = float(leaves.sum())
+    return {"total": total, "squares": total**2 / max(rows, 1), "whole": not (leaves % 1).any()}
+
+
+def _without_zeros(counts: np.ndarray) -> _Document:
+    matrix = sparse.csr_array(counts)
+    starts, slots = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
+    return {"starts": starts, "slots": slots, "values": matrix.data}
 
 
 def _rename(part: _Document, **new_names: str) -> None:

@@ -12,7 +12,7 @@ from tallytree.cluster import methods
 from tallytree.cluster.method import EXTERNAL, method_named
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.segments import Segments
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, as_plain
 from tallytree.errors import TallytreeError, require
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.storage import envelope
@@ -23,15 +23,20 @@ from tallytree.storage.fields import (
     plan_from,
     plan_record,
     scale_from,
+    sparse_from,
+    sparse_record,
     text,
     values_from,
-    values_record,
 )
 from tallytree.tree.check import check_stats
 
 
 def _plain(value: Any) -> Document:
     return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def _stats_record(stats: GroupStats) -> Document:
+    return _plain(stats) | {"counts": sparse_record(stats.counts)}
 
 
 def segments_record(segments: Segments) -> Document:
@@ -41,19 +46,19 @@ def segments_record(segments: Segments) -> Document:
         "method": segments.method.name,
         "options": segments.options,
         "plan": plan_record(layout.plan),
-        "values": [
-            values_record(*pair) for pair in zip(layout.values, layout.categorical, strict=True)
-        ],
+        "values": [*map(as_plain, layout.values)],
         "scale": layout.scale._asdict(),
+        "scale_name": layout.scale_name,
         "low": layout.low,
         "high": layout.high,
         "rows": segments.leaves.n_rows,
-        "leaves": _plain(segments.leaves.stats),
+        "evidence": segments.leaves.evidence,
+        "leaves": _stats_record(segments.leaves.stats),
         "scorer": _plain(segments.scorer),
         "owner": segments.owner,
         "group": segments.group,
-        "segments": _plain(segments.stats),
-        "everyone": None if segments.everyone is None else _plain(segments.everyone),
+        "segments": _stats_record(segments.stats),
+        "everyone": None if segments.everyone is None else _stats_record(segments.everyone),
         "labels": segments.labels,
         "names": segments.names,
         "matched": segments.matched,
@@ -75,9 +80,17 @@ def segments_from(document: Document) -> Segments:
     values, width = tuple(values_from(*pair) for pair in columns), len(plan.having(NUMERIC))
     require(all(len(known) <= MOST_CODES for known in values), "values fit their codes")
     low, high = (array(document[name], np.float64, width) for name in ("low", "high"))
-    layout = Layout(plan, values, scale_from(document["scale"], width), low, high)
-    leaves = Leaves(layout, _stats_from(document["leaves"], layout, None), count(document["rows"]))
+    layout = Layout(
+        plan, values, scale_from(document["scale"], width), low, high, text(document["scale_name"])
+    )
+    leaves = Leaves(
+        layout,
+        _stats_from(document["leaves"], layout, None),
+        count(document["rows"]),
+        float(document["evidence"]),
+    )
     require(len(leaves) and leaves.stats.weight.all(), "every leaf holds a row")
+    require(0 < leaves.evidence < np.inf, "the rows are worth something")
 
     labels = array(document["labels"], np.int64, None)
     k = len(labels)
@@ -112,9 +125,9 @@ def segments_from(document: Document) -> Segments:
 
 def _stats_from(record: Document, layout: Layout, groups: int | None) -> GroupStats:
     weight = array(record["weight"], np.float64, groups)
-    counts = array(record["counts"], np.float64, len(weight), int(layout.offsets[-1]))
+    counts = sparse_from(record["counts"], len(weight), int(layout.offsets[-1]))
     moments = array(record["moments"], np.float64, len(weight), len(layout.numeric), FIELDS)
-    check_stats(weight, counts.T, layout.offsets, moments.transpose(1, 0, 2))
+    check_stats(weight, counts, layout.offsets, moments.transpose(1, 0, 2))
     return GroupStats(weight, counts, moments)
 
 
@@ -128,4 +141,15 @@ def _check_scorer(segments: Segments) -> None:
     require(all(np.isfinite(part).all() for part in parts), "scores are finite")
     if choice := segments.details.get("choice"):
         text(choice["reason"])
-        array(choice["smallest"], np.float64, len(array(choice["evidence"], np.float64, None)))
+        require(count(choice["max_k"]) >= 2 and type(choice["natural"]) is bool, "k was chosen")
+        ks = len(array(choice["evidence"], np.float64, None))
+        for name in ("smallest", "stability"):
+            array(choice[name], np.float64, ks)
+    inherited = segments.details.get("inherited", [None] * len(segments))
+    for name in filter(None, inherited):
+        require({*name} == {"text", "claims"} and text(name["text"]), "names are whole")
+    require(len(inherited) == len(segments), "every segment has a place for its old name")
+    if stability := segments.details.get("stability"):
+        require(len(array(stability["agreement"], np.float64, None)), "there were other fits")
+        array(stability["overlap"], np.float64, len(segments))
+        require(len(stability) == 2, "stability has two parts")

@@ -10,7 +10,7 @@ from tallytree.builder.ledger import Input
 from tallytree.builder.settings import Settings
 from tallytree.builder.state import State, Unfinished
 from tallytree.encoding.blocks import MOST_ROWS, Chunk
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan, as_plain
 from tallytree.errors import TallytreeError, require
 from tallytree.storage import envelope
 from tallytree.storage.builders import builder_from, builder_record
@@ -22,7 +22,6 @@ from tallytree.storage.fields import (
     plan_record,
     text,
     values_from,
-    values_record,
 )
 
 
@@ -34,17 +33,17 @@ def save_state(path: str | Path, state: State, unfinished: Unfinished | None = N
         "settings": asdict(state.settings),
         "plan": plan_record(plan),
         "ledger": [asdict(record) for record in state.ledger],
-        "builder": builder_record(state.builder, plan),
+        "builder": builder_record(state.builder),
     }
     if state.tail is not None:
-        document["tail"] = _tail_record(state.tail, plan)
+        document["tail"] = _tail_record(state.tail)
     if unfinished is not None:
         document["unfinished"] = {
-            "builder": builder_record(unfinished.builder, plan),
+            "builder": builder_record(unfinished.builder),
             "ledger": [asdict(record) for record in unfinished.records],
         }
     elif state.tail is not None:
-        document["settled"] = builder_record(state.view(), plan)
+        document["settled"] = builder_record(state.view())
     envelope.write(path, document)
 
 
@@ -90,11 +89,10 @@ def _ledger_from(records: Sequence[Document]) -> list[Input]:
     ]
 
 
-def _tail_record(tail: Chunk, plan: Plan) -> Document:
-    columns = zip(tail.values, plan.having(CATEGORICAL), strict=True)
+def _tail_record(tail: Chunk) -> Document:
     return {
         "weight": tail.weight,
-        "values": [values_record(*pair) for pair in columns],
+        "values": [*map(as_plain, tail.values)],
         "indices": list(tail.indices),
         "numeric": list(tail.numeric),
     }

@@ -1,8 +1,7 @@
 """The tree's invariants. Kernels check no bounds, so a tree from a file must pass first."""
 
-from itertools import pairwise
-
 import numpy as np
+from scipy import sparse
 
 from tallytree.birch.features import SCALED_SQUARES, SEEN, SQUARES
 from tallytree.errors import require
@@ -41,13 +40,16 @@ def check_links(tree: Tree) -> None:
         require((level[parent] == wanted).all(), "the tree is balanced in height")
 
 
-def check_stats(weight: Floats, counts: Floats, offsets: Ints, moments: Floats) -> None:
-    """Counts of shape (values, n) and moments of shape (columns, n, FIELDS) fit the weights."""
+def check_stats(weight: Floats, counts: sparse.csr_array, offsets: Ints, moments: Floats) -> None:
+    """Counts of shape (n, values) and moments of shape (columns, n, FIELDS) fit the weights."""
     require(np.isfinite(weight).all() and (weight >= 0).all(), "weights are counts")
-    require(counts.min(initial=0) >= 0, "no count is negative")
-    for first, stop in pairwise(offsets):
-        sums = counts[first:stop].sum(axis=0)
-        require(np.allclose(sums, weight, 1e-9, 0), "each column's counts add up to the weight")
+    require(counts.data.min(initial=0) >= 0, "no count is negative")
+    column = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    into = sparse.eye_array(len(offsets), format="csr")[column][:, :-1]
+    sums = (counts @ into).toarray()
+    require(
+        np.allclose(sums, weight[:, None], 1e-9, 0), "each column's counts add up to the weight"
+    )
     require(np.isfinite(moments).all(), "moments are finite")
     require((moments[..., [SEEN, SQUARES, SCALED_SQUARES]] >= 0).all(), "no spread is negative")
     require((moments[..., SEEN] <= weight * (1 + 1e-9)).all(), "no column outweighs its leaf")
@@ -82,7 +84,10 @@ def _check_entries(entries: Entries, positions: Ints, lanes: Lanes) -> None:
     count = len(positions)
     offsets, table, modes = entries.counts
     check_stats(
-        entries.weight[:count], table[:, :count], offsets, entries.features.moments[:, :count]
+        entries.weight[:count],
+        sparse.csr_array(table[:, :count].T),
+        offsets,
+        entries.features.moments[:, :count],
     )
     require(not entries.weight[count:].any(), "unused entries are empty")
     for j, mode in enumerate(modes):

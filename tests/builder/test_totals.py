@@ -129,16 +129,20 @@ def test_the_budget_holds_during_rebuilds(population, rule):
     table, memory = population.table(30_000), 2_000_000
     options = {"exclude": "truth", "rule": rule, "memory": memory, "max_leaves": 65_536}
     tt.summarize(table.slice(0, 6000), **options)  # Loads the kernels.
-    tracemalloc.start()
+
+    def after_planning(*_):
+        if not tracemalloc.is_tracing():
+            tracemalloc.start()
+
     try:
-        summary = tt.summarize(table, categorical=[], **options)
+        summary = tt.summarize(table, progress=after_planning, **options)
         summary.check()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert summary.info()["rebuilds"] > 0
     assert memory / 8 < summary.nbytes <= memory
-    assert peak <= memory + 8 * 4 * len(table)  # The sample that decides the columns' roles.
+    assert peak <= memory + 8 * 4 * len(table)  # The batch that is being read.
 
 
 def test_a_budget_too_small_names_one_that_works():

@@ -68,7 +68,7 @@ def test_k_modes_reaches_the_least_cost_on_tiny_tables(seed):
 def test_a_gaussian_mixture_equals_scikit_learns():
     rng = np.random.default_rng(0)
     points = np.vstack([rng.normal(0, (1, 2), (900, 2)), rng.normal(3, 0.7, (600, 2))])
-    model = tt.summarize(plane(points), scale="none").cluster(2)
+    model = tt.summarize(plane(points), scale="none", column_weights={"x": 1, "y": 1}).cluster(2)
     peer = GaussianMixture(2, covariance_type="diag", tol=1e-8, random_state=0).fit(points)
     theirs = peer.predict_proba(points)[:, np.argsort(-peer.weights_)]
     assert model.predict_proba(plane(points)) == pytest.approx(theirs, abs=0.01)

@@ -18,7 +18,7 @@ from tallytree.cluster.prototypes import Prototypes
 def fit(problem, k, options, lightest=False):
     """The k heaviest leaves are the centres."""
     chosen = np.argsort(problem.weight if lightest else -problem.weight)[:k]
-    solution = Prototypes(problem).converge(problem.sufficient[chosen], rounds=1)
+    solution = Prototypes(problem).converge(problem.sufficient[chosen].toarray(), rounds=1)
     return Fit(solution.scorer, np.arange(k), solution.group)
 
 

@@ -11,9 +11,10 @@ from made_up import coded, in_batches
 from sklearn.metrics import adjusted_rand_score
 
 import tallytree as tt
-from tallytree.encoding.roles import MOST_COLUMNS
+from tallytree.encoding.planning import MOST_COLUMNS
 
 ROWS = np.arange(600)
+EIGHT_DIGITS = np.random.default_rng(0).integers(10**7, 10**8, 600)
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,22 @@ ROWS = np.arange(600)
         ("digest", [bytes([255, n % 256, n // 256]) for n in ROWS], "left out", "ID"),
         ("row", ROWS, "left out", "ID"),
         ("store_id", ROWS % 40 * 17, "categorical", "code"),
+        *(
+            (name, EIGHT_DIGITS, "left out", "ID")
+            for name in ("CUSTOMERID", "userid", "account", "x")
+        ),
+        ("l_orderkey", ROWS // 4 * 32, "categorical", "code"),
+        ("pincode", 110_001 + ROWS % 90 * 7, "categorical", "code"),
+        ("customer_id", ROWS // 4, "left out", "key of people"),
+        ("contact", [f"user{n % 50}@example.org" for n in ROWS], "left out", "e-mail"),
+        ("paid", ROWS + 1000, "numeric", "amount"),
+        ("salary", EIGHT_DIGITS, "numeric", "amount"),
+        ("price_per_person", ROWS * 3, "numeric", "amount"),
+        ("lipid", ROWS % 200, "numeric", "quantity"),
+        ("spend", 5 + ROWS % 11, "numeric", "amount"),
+        ("spend", 100 * (5 + ROWS % 11), "numeric", "amount"),
+        ("x", 100 * (5 + ROWS % 11), "categorical", "narrow range"),
+        ("q1", np.where(ROWS % 20, 1 + ROWS % 5, -99), "categorical", "no answer"),
         ("stars", ROWS % 5, "categorical", "narrow range"),
         ("stars", np.where(ROWS == 7, np.nan, ROWS % 5), "categorical", "narrow range"),
         ("__index_level_0__", ROWS * 11, "left out", "row labels"),

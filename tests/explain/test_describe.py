@@ -15,7 +15,7 @@ import tallytree as tt
 from benchmarks import planted
 from benchmarks.planted import Population, normal, usual
 from tallytree.encoding.columns import Column
-from tallytree.explain.wording import amount, label, percent, short
+from tallytree.explain.wording import amount, label, natural_ranks, percent, short
 from tallytree.runtime.terminal import plain
 
 
@@ -95,6 +95,51 @@ def test_after_a_pass_every_figure_is_that_of_the_labels(seed, method, k):
             assert trait.overall == pytest.approx(figure(trait, frame))
     assert len({segment.name for segment in description.segments}) == k
     json.dumps(description.to_dict(), allow_nan=False)
+
+
+@given(st.integers(0, 10_000), st.integers(2, 5))
+def test_every_word_agrees_with_the_figures_beside_it(seed, k):
+    rng = np.random.default_rng(seed)
+    kind = rng.choice(3, 900, p=[0.6, 0.3, 0.1])
+    huge = rng.random(900) < np.take(rng.choice([0, 0.03], 3), kind)
+    table = pa.table(
+        {
+            "kind": kind.astype(str),
+            "children": np.array(["3+", "1", "none", "2"])[(kind + rng.integers(2, size=900)) % 4],
+            "bytes": np.where(huge, 1e7, rng.lognormal(rng.normal(5, 1, 3)[kind], 0.3)),
+            "refund": rng.exponential(30, 900) * (rng.random(900) < rng.random(3)[kind]),
+            "change": rng.normal(rng.normal(size=3)[kind]),
+        }
+    )
+    model = tt.summarize(table, max_leaves=60).cluster(k, starts=1).measure(table)
+    labels = model.predict(table)
+    for segment in model.describe().segments:
+        for trait in segment.traits:
+            values = table[trait.column].to_numpy()
+            if trait.kind != "mean":
+                assert trait.inside > trait.overall and trait.values == sorted(trait.values)
+                named = f"{trait.text};" in f"{segment.name};".partition("more often")[0] + ";"
+                assert trait.inside >= 0.5 or not named
+                continue
+            here, overall = values[labels == segment.number].mean(), values.mean()
+            level = trait.text.split()[0]
+            assert level != "high" or here > overall
+            assert level != "low" or here < overall
+            assert level != "middling" or abs(here - overall) <= 0.4 * values.std()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["1", "2", "3+", "10"],
+        ["Under 15K", "15-24K", "100-124K", "250K+", "unknown"],
+        ["[0-10)", "[10-20)", "[90-100)"],
+        ["Mon", "Tue", "Sun"],
+        [-2, 1, 10, None],
+    ],
+)
+def test_values_with_a_natural_order(values):
+    assert np.argsort(natural_ranks(values[::-1])).tolist() == [*range(len(values))][::-1]
 
 
 def test_importance_is_the_share_of_information():

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tallytree as tt
@@ -39,13 +40,55 @@ def test_reversed_sizes_and_a_fourth_segment(method, tmp_path):
     old.rename({0: "Browsers", 2: "Teams"}).save(tmp_path / "old.model")
     new, after = month([1, 3, 6, 8], 2, tmp_path / "old.model", method)
     assert after == before | {3: 3}
-    assert new.names == old.names | {3: new.names[3]}
+    # The newcomers visit so often that "high visits" is no longer true of segment 1.
+    assert old.names[1].startswith("high visits") and "high visits" not in new.names[1]
+    assert (new.names[0], new.names[2]) == ("Browsers", "Teams")
     assert new.names[3] not in old.names.values()
 
     changes = tt.compare(tmp_path / "old.model", new).segments
     assert [c.status for c in changes] == ["shrank", "shrank", "grew", "appeared"]
     assert [c.old_rows for c in changes] == [*old.sizes.values(), 0]
     assert [c.new_rows for c in changes] == [*new.sizes.values()]
+
+
+def test_an_automatic_name_stays_for_as_long_as_it_is_true(tmp_path):
+    first, _ = month([6, 3, 1], 1)
+    month([6, 3, 1], 2, first)[0].save(tmp_path / "second.model")
+    assert tt.load(tmp_path / "second.model").names == first.names
+    assert month([6, 3, 1], 2)[0].names != first.names
+
+    moved = COLUMNS | {"visits": normal([4, 6, 12])}
+    third, numbers = month([6, 3, 1], 3, tmp_path / "second.model", columns=moved)
+    assert numbers == {0: 0, 1: 1, 2: 2}
+    assert "visits (~8" in first.names[1] and "visits (~8" not in third.names[1]
+
+
+@pytest.fixture(scope="module")
+def adult(shared):
+    table = pq.read_table(shared / "data/adult.parquet").drop_columns("class").slice(0, 20_000)
+    return table, tt.summarize(table, max_leaves=400).cluster(7, starts=2).measure(table)
+
+
+def again(table, old):
+    shuffled = table.take(np.random.default_rng(0).permutation(len(table)))
+    return tt.summarize(shuffled, max_leaves=400).cluster(match=old).measure(table)
+
+
+def test_the_same_rows_in_another_order_change_nothing(adult):
+    table, old = adult
+    new = again(table, old)
+    assert (new.predict(table) == old.predict(table)).all() and new.names == old.names
+    assert {change.status for change in tt.compare(old, new).segments} == {"steady"}
+
+
+def test_a_new_segment_in_a_real_table_appears_beside_the_old_ones(adult):
+    table, old = adult
+    more = table.slice(0, 600).to_pandas()
+    more = more.assign(workclass="Federal-gov", occupation="Armed-Forces", race="Other", age=70)
+    grown = pa.concat_tables([table, pa.Table.from_pandas(more, table.schema)])
+    labels = again(grown, old).predict(grown)
+    assert (labels[-600:] == 7).mean() > 0.9
+    assert (labels[:-600] == old.predict(table)).mean() > 0.98
 
 
 def test_the_number_of_a_segment_that_went_is_not_used_again(tmp_path):

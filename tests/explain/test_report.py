@@ -59,7 +59,7 @@ def show(browser, tmp_path):
 
 def test_it_opens_on_the_segments_and_its_figures_are_the_labels(show):
     table = planted.mixed().table(3000).append_column("id", [np.arange(3000)])
-    model = tt.summarize(table, profile=["truth"], max_leaves=60).cluster(starts=1).measure(table)
+    model = tt.summarize(table, profile=["truth"], max_leaves=400).cluster(starts=1).measure(table)
     page, labels = show(model), model.predict(table)
     assert page.inner_text("h1") == "6 segments of 3,000 rows"
     assert page.locator("section").first.locator(".name").all_inner_texts() == [
@@ -72,10 +72,10 @@ def test_it_opens_on_the_segments_and_its_figures_are_the_labels(show):
     assert [float(mean.replace(",", "")) for mean in means] == pytest.approx(
         [x.mean(), *(x[labels == n].mean() for n in range(6))], abs=0.51
     )
-    assert "peaks at 6" in page.inner_text("#why")
+    assert "6 distinct segments" in page.inner_text("#why")
     assert "it is an ID" in page.inner_text("#left-out")
     assert "truth" in page.locator("article").first.inner_text()
-    for words in ("3,000 rows went into", "pass over the rows", "hardly depend on the seed"):
+    for words in ("3,000 rows went into", "pass over the rows", "hardly depend on which rows"):
         assert words in page.inner_text("#trust")
 
 

@@ -16,7 +16,8 @@ def fit(problem: Problem, k: None, options: Options, clusterer: Any) -> Fit:
     """The clusterer sees scaled means, and each value's share over the root of 2."""
     from sklearn.base import clone
 
-    clusterer, parts = clone(clusterer, safe=False), problem.split(problem.sufficient)
+    lines = problem.sufficient.toarray()
+    clusterer, parts = clone(clusterer, safe=False), problem.split(lines)
     shares = ratio(parts.counts, parts.weight[:, None]) * np.sqrt(problem.slot_weight / 2)
     points = np.hstack([shares, problem.means(parts) * np.sqrt(problem.numeric_weight)])
     takes_weights = "sample_weight" in inspect.signature(clusterer.fit).parameters
@@ -32,7 +33,7 @@ def fit(problem: Problem, k: None, options: Options, clusterer: Any) -> Fit:
         raise TallytreeError(f"{name} took every leaf for noise. Loosen its parameters.")
     found = np.unique(labels[labels >= 0])
     owner = np.where(labels < 0, -1, np.searchsorted(found, labels))
-    return Fit(Prototypes(problem).estimate(problem.sufficient), owner, owner, {"clusterer": name})
+    return Fit(Prototypes(problem).estimate(lines), owner, owner, {"clusterer": name})
 
 
 METHOD = Method(EXTERNAL, fit, takes_k=False)

@@ -25,7 +25,7 @@ MOST_GROUPS = 2048
 
 
 def family(problem: Problem) -> Family:
-    return LatentClasses(problem, shared=False) if problem.n_slots else Prototypes(problem)
+    return LatentClasses(problem, by_probability=False) if problem.n_slots else Prototypes(problem)
 
 
 def fit(problem: Problem, k: int, options: Options, groups: int = GROUPS) -> Fit:
@@ -56,4 +56,6 @@ def check(details: dict[str, Any], leaves: Leaves, owner: Ints) -> None:
         require(ids.dtype == np.int64 and ((ids >= 0) & (ids < components)).all(), "groups exist")
 
 
-METHOD = Method("hierarchical", fit, family, dendrogram=dendrogram_of, check=check)
+METHOD = Method(
+    "hierarchical", fit, family, discounts_repeats=True, dendrogram=dendrogram_of, check=check
+)

@@ -16,8 +16,11 @@ _RETRIES = 3
 
 
 def fit(problem: Problem, k: int, options: Options) -> Fit:
-    family, strict = LatentClasses(problem), LatentClasses(problem, shared=False)
-    found = _without_spurious(family, strict, _search(family, k, options), options)
+    family, strict = LatentClasses(problem), LatentClasses(problem, by_probability=False)
+    if options.start is None:
+        found = _without_spurious(family, strict, _search(family, k, options), options)
+    else:
+        found = family.converge(options.start)
     solution = with_sizes(family, found, options)
     if solution is None:
         # Some segment is never the likeliest, as happens when k is more than the table holds.
@@ -70,4 +73,4 @@ def _without_spurious(
     return best
 
 
-METHOD = Method("mixture", fit, LatentClasses, "log_likelihood")
+METHOD = Method("mixture", fit, LatentClasses, "log_likelihood", discounts_repeats=True)

@@ -1,132 +1,139 @@
-"""Choosing the number of segments.
+"""Choosing k: the largest number of segments that are distinct and that repeat.
 
-Each k is scored by its evidence: the log-likelihood of the rows and their labels, with the
-parameters integrated out (the integrated classification likelihood). Where segments are distinct,
-the evidence peaks at their number. On real tables it goes on rising, because no segment's columns
-are quite independent; then k is the knee, after which more segments add little.
+This is the rule of Tibshirani and Walther, "Cluster Validation by Prediction Strength", with the
+test of `distinct` for what counts as a segment. If the finest distinct segments repeat, the table
+has a natural k. In most real tables they do not: every segment can be divided again, in many ways.
+Then k is the largest of a few, which a reader can take in, that come back from other rows.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tallytree.cluster.agglomerate import Criterion, agglomerate, criterion, partition_score
+from tallytree.cluster.agglomerate import agglomerate, criterion
+from tallytree.cluster.agreement import contingency, overlaps
+from tallytree.cluster.family import Solution
 from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.problem import Options, Problem
+from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.search import FINE_GROUPS
-from tallytree.cluster.seeding import fine_groups
-from tallytree.cluster.selection.spurious import count_spurious
-from tallytree.runtime.arrays import Floats, Ints, sums_by
+from tallytree.cluster.selection.ladder import ladder
+from tallytree.cluster.selection.natural import distinct_segments, merged
+from tallytree.cluster.selection.stability import MOST_LEAVES, Stability, replicated
+from tallytree.runtime.arrays import Floats, Ints
 
 MAX_K = 30
 
-_RUNS = 2
-_NARROW = 80
-"""Values in all columns together."""
+REPEATS = 0.85
+"""The agreement between fits from which segments repeat."""
+
+CLEAR_GAIN = 0.5
+"""Nats a row by which natural segments stand apart; compare `distinct.LEAST_GAIN`."""
+
+READABLE = 10
+"""The most segments that a table without a natural k is given."""
+
+ENOUGH = 2 / 3
+"""Two halves nearly always repeat, and say little. So a k must reach this share of the gain in
+log-likelihood of the best readable one."""
+
+_DISTINCT = "the rows fall into {} distinct segments, and none of them divides further"
 
 
 @dataclass(frozen=True)
 class Choice:
     k: int
+    natural: bool
     reason: str
-    evidence: Floats
-    """For k = 1, 2 and so on: nats a row more than for k = 1; NaN where none was found."""
+    fits: list[Scorer]
+    """Mixtures of k segments, the best first."""
 
-    smallest: Floats
-    """For each k, the smallest segment's share of the rows."""
+    scores: Floats
+    """For k = 1, 2 and so on: the nats a row gained over k = 1, the smallest segment's share, and
+    the agreement between fits. NaN where it is not known."""
 
-
-class _BestByK(NamedTuple):
-    """The best partition met for each k from 1."""
-
-    evidence: Floats
-    smallest: Floats  # 0 where none was met
-    groups: dict[int, Ints]
+    def details(self) -> dict[str, Any]:
+        named = dict(zip(("evidence", "smallest", "stability"), self.scores.T.copy(), strict=True))
+        return {"k": self.k, "natural": self.natural, "reason": self.reason, **named}
 
 
 def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Choice:
-    # Looking well past the limit tells a true peak from a curve that is still rising.
-    reach, rule = min(2 * max_k, problem.distinct), criterion(problem, ward=False, evidence=True)
-    _ = problem.points
-    rngs = np.random.default_rng(options.seed).spawn(_RUNS)
-    runs = options.thread_pool.map(lambda rng: _descend(problem, rule, reach, options, rng), rngs)
-    scores = np.array([run[:2] for run in runs])
-    better = scores[:, 0].argmax(axis=0)
-    evidence, smallest = scores[better, :, np.arange(reach)].T
-    evidence = np.where(smallest > 0, (evidence - evidence[0]) / problem.weight.sum(), np.nan)
-    peak = int(np.nanargmax(evidence)) + 1
-    group = runs[better[peak - 1]].groups[peak]
-    spurious, clear = count_spurious(LatentClasses(problem, shared=False), rule, group)
-    k, reason = peak - spurious, f"the evidence peaks at {peak} segments"
+    # Of a large sample of rows, the first few thousand show the distinct segments.
+    some = (
+        problem.of_leaves(np.arange(min(len(problem.weight), MOST_LEAVES)))
+        if problem.leaves.sampled
+        else problem
+    )
+    least = options.min_size * some.weight.sum() / problem.weight.sum()
+    _ = some.points, some.lines  # computed once, before the threads ask for them
+    runs = options.thread_pool.map(
+        lambda rng: distinct_segments(some, FINE_GROUPS, least, rng),
+        np.random.default_rng(options.seed).spawn(2),
+    )
+    fewer, more = sorted(runs, key=np.max)
+    if not fewer.any():
+        return _natural(some, fewer)
+    # Natural segments come back from another start, and when far more evidence is demanded.
+    k, strict = int(more.max()) + 1, merged(some, fewer, least, CLEAR_GAIN)
+    table = contingency(more, strict, some.weight, k)
+    repeat = (overlaps(table).mean() + overlaps(table.T)[: strict.max() + 1].mean()) / 2 >= REPEATS
+    if repeat and k <= max_k:
+        return _natural(some, more)
+    choice = _readable(problem, options, min(max_k, int(fewer.max()) + 1), k if repeat else None)
+    return replace(choice, reason=_DISTINCT.format(k)) if choice.k == k else choice
+
+
+def _natural(problem: Problem, group: Ints) -> Choice:
+    family, k = LatentClasses(problem), int(group.max()) + 1
+    sums, scores = problem.sums(group, k), np.full((k, 3), np.nan)
+    merges = agglomerate(criterion(problem, ward=False, evidence=True), sums)
+    for count in range(1, k + 1):
+        solution = family.converge(problem.sums(merges.cut(count)[group], count), 1)
+        scores[count - 1, :2] = _gain_and_smallest(family, solution)
+    reason = _DISTINCT.format(k)
     if k == 1:
         reason = "no split into segments explains the rows clearly better than one segment does"
-    elif k > max_k or (k > max_k * 2 // 3 and not clear):
-        k = _knee(np.nan_to_num(evidence[:max_k], nan=-np.inf))
-        reason = f"the evidence goes on rising, but slowly after {k} segments"
-    elif spurious:
-        reason += f", of which only {k} stand apart"
-    groups = [runs[run].groups.get(size) for size, run in enumerate(better[:k], 1)]
-    if (fewer := _fewest_that_fit(problem, groups)) < k:
-        k, reason = fewer, f"more than {fewer} overlapping segments explain the rows no better"
-    return Choice(k, reason, evidence[:max_k], smallest[:max_k])
+    return Choice(k, True, reason, [family.estimate(sums)], scores)
 
 
-def _fewest_that_fit(problem: Problem, groups: list[Ints | None]) -> int:
-    """The least k whose mixture is as likely as the last one's, given a start for each.
+def _readable(problem: Problem, options: Options, most: int, natural: int | None) -> Choice:
+    """For a table with no natural k, or with more natural segments than are allowed."""
+    most = min(most, READABLE)
+    ladders = replicated(problem, options, lambda part, rng: ladder(part, most, rng))
+    test = LatentClasses(problem.of_leaves(np.arange(min(len(problem.weight), 2 * MOST_LEAVES))))
+    total = test.problem.weight.sum()
+    one = test.converge(test.problem.sums(np.zeros(len(test.problem.weight), np.int64), 1), 1)
 
-    The evidence charges for doubt about the labels. Where the columns are too few to settle a
-    row's segment, it therefore prefers a segment for each common kind of row.
-    """
-    if problem.leaves.layout.numeric or problem.n_slots > _NARROW or groups[-1] is None:
-        return len(groups)
-    family = LatentClasses(problem)
+    def compare(k: int) -> tuple[list[Scorer], tuple[float, ...]]:
+        fits = [test.converge(found[k], 10, 1e-4) for found in ladders if k in found]
+        if len(fits) < 2:
+            return [], (np.nan,) * 3
+        best, *others = sorted(fits, key=lambda fit: -fit.objective)
+        stable = Stability.of(best.group, [fit.group for fit in others], test.problem.weight, k)
+        scorers = [fit.scorer for fit in (best, *others)]
+        return scorers, (*_gain_and_smallest(test, best), stable.agreement.mean())
 
-    def likelihood(group: Ints, k: int) -> float:
-        return family.converge(problem.sums(group, k), 300, 1e-7).objective
+    rungs = [([one.scorer], (0.0, 1.0, 1.0)), *options.thread_pool.map(compare, range(2, most + 1))]
+    scores = np.array([rung[1] for rung in rungs])
+    gain, smallest, stability = scores.T
+    allowed = smallest * total > options.min_size * total / problem.weight.sum()
+    allowed[0] = True
+    allowed &= gain >= ENOUGH * gain[allowed].max()
+    repeating = np.flatnonzero(allowed & (stability >= REPEATS))
+    k = 1 + int(repeating[-1] if len(repeating) else np.where(allowed, stability, -1).argmax())
 
-    last = likelihood(groups[-1], len(groups))
-    for k, group in enumerate(groups[:-1], 1):
-        # A segment's parameters gain half a nat each by chance.
-        slack = (len(groups) - k) * problem.n_slots / 2 + 1e-4 * family.stake(last)
-        if group is not None and likelihood(group, k) + slack >= last:
-            return k
-    return len(groups)
+    reason = "the table has no natural number of segments, since each can be divided again"
+    if natural:
+        reason = f"the table's {natural} distinct segments are more than max_k allows"
+    if len(repeating):
+        reason += f"; {k} is the most that come back when other rows are clustered"
+    else:
+        reason += f"; of the numbers that describe it well, {k} changes least with other rows"
+    return Choice(k, False, reason, rungs[k - 1][0], scores)
 
 
-def _knee(curve: Floats) -> int:
-    """The k that lies farthest above the straight line from k = 1 to the curve's top."""
-    k = int((curve - np.linspace(0, curve.max(), len(curve))).argmax()) + 1
-    return k if k > 1 else int(curve.argmax()) + 1
-
-
-def _descend(
-    problem: Problem, rule: Criterion, reach: int, options: Options, rng: np.random.Generator
-) -> _BestByK:
-    """One run of merges, from many fine groups down to one."""
-    family, found = LatentClasses(problem), _BestByK(np.full(reach, -1e300), np.zeros(reach), {})
-
-    def note(evidence: float, sizes: Floats, group: Ints) -> None:
-        if (k := len(sizes)) <= reach and evidence > found.evidence[k - 1]:
-            found.evidence[k - 1], found.smallest[k - 1] = evidence, sizes.min() / sizes.sum()
-            found.groups[k] = group
-
-    group: Ints = fine_groups(problem, max(FINE_GROUPS, 2 * reach), rng)
-    while True:
-        k = int(group.max()) + 1
-        sums = problem.sums(group, k)
-        evidence, sizes = partition_score(rule, sums), sums[:, 0]
-        if k <= reach and sizes.min() < options.min_size:
-            sums = np.delete(sums, sizes.argmin(), axis=0)
-        else:
-            note(evidence, sizes, group)
-            if k == 1:
-                return found
-            path = agglomerate(rule, sums, k // 2 if k > reach else k - max(1, k // 6))
-            for merges, lost in enumerate(np.cumsum(path.losses), 1):
-                home = path.cut(k - merges)
-                if (merged := sums_by(home, sizes)).min() >= options.min_size:
-                    note(evidence - lost, merged, home[group])
-            sums = problem.sums(home[group], len(merged))
-        # Merges are greedy, so between rounds of them the leaves may change sides.
-        group = np.unique(family.converge(sums, rounds=3).group, return_inverse=True)[1]
+def _gain_and_smallest(family: LatentClasses, solution: Solution) -> tuple[float, float]:
+    weight = family.problem.weight
+    gain = (solution.objective - family.undivided) / weight.sum()
+    return float(gain), float(solution.sizes(weight).min() / weight.sum())

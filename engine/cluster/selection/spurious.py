@@ -1,48 +1,36 @@
-"""Which segments of a partition owe their evidence to the way that rows fell into leaves.
+"""Clusters that exist only because of the way that rows fell into leaves.
 
-Leaves hold rows chosen for being alike, so some regroupings of them gain a little by chance. And
-where modes are a poor guide, as with sparse flags, a leaf can hold rows of many segments.
-The functions here take a mixture that ignores the segments' sizes.
+There are two kinds. Where modes are a poor guide, as with sparse flags, some leaves hold rows of
+several segments, and together look like a segment between them: a blend. And the outliers of all
+segments get leaves of their own, which together look like a small segment: leftovers.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
-from tallytree.cluster.agglomerate import Criterion, agglomerate
-from tallytree.cluster.family import Family
+from tallytree.cluster.latent_classes import LatentClasses
+from tallytree.cluster.selection.distinct import CHANCE
 from tallytree.runtime.arrays import Floats, Ints, Mask, ratio
 
 SMALL = 0.005
-"""The share of the rows below which a segment can be leftovers: outliers of all the others."""
+"""The share of the rows below which a cluster can be leftovers."""
 
 TINY = 0.001
-"""Below this share a segment is a leaf or two, whose rows were picked for being alike. That alone
-can earn what naming it costs, so it has to earn that twice."""
-
-CHANCE = 10.0
-FAINT, CLEAR = 0.1, 1.0
-"""A split is faint if it gains under CHANCE nats plus FAINT for each row of its smaller side."""
+"""Below this share a cluster is a leaf or two, whose rows were picked for being alike. That alone
+can gain as much as their labels cost, n * log(N / n), so it has to gain twice that."""
 
 
-class SpuriousCount(NamedTuple):
-    spurious: int
-    """How many of the segments are spurious, or apart from another only faintly."""
-
-    clear: bool
-    """Whether all the rest stand clearly apart."""
-
-
-def spurious_clusters(family: Family, group: Ints, k: int) -> Mask:
-    """Which of k segments are empty, leftovers, or blends of the others."""
+def spurious_clusters(family: LatentClasses, group: Ints, k: int) -> Mask:
+    """Which of k clusters are empty, leftovers or blends. The family must ignore their sizes."""
     problem = family.problem
     sums = problem.sums(group, k)
     sizes, whole = sums[:, 0], sums.sum(axis=0, keepdims=True)
     gain = sums.T * (family.estimate(sums).coefficients() - family.estimate(whole).coefficients())
     # Independent columns would give a small segment's rows about as often as they occur.
-    naming = -xlogy(sizes, sizes / sizes.sum())
-    common = gain.sum(axis=0) < np.where(sizes < TINY * sizes.sum(), 2 * naming + CHANCE, naming)
+    label_cost = -xlogy(sizes, sizes / sizes.sum())
+    common = gain.sum(axis=0) < np.where(
+        sizes < TINY * sizes.sum(), 2 * label_cost + CHANCE, label_cost
+    )
     real = (sizes > 0) & ~(common & (sizes < SMALL * sizes.sum()) & (sizes < sizes.max()))
     for segment in np.argsort(sizes) if problem.n_slots else ():
         if real[segment] and real.sum() > 2:
@@ -51,26 +39,14 @@ def spurious_clusters(family: Family, group: Ints, k: int) -> Mask:
     return np.asarray(~real)
 
 
-def count_spurious(family: Family, rule: Criterion, group: Ints) -> SpuriousCount:
-    real = ~spurious_clusters(family, group, int(group.max()) + 1)
-    sums = family.problem.sums(group, len(real))
-    path, sizes = agglomerate(rule, sums[real]), sums[real, 0]
-    gains = np.empty(len(path.losses))
-    for merge, (kept, gone) in enumerate(path.pairs):
-        gains[merge] = (path.losses[merge] - CHANCE) / min(sizes[kept], sizes[gone])
-        sizes[kept] += sizes[gone]
-    faint = gains < FAINT
-    return SpuriousCount(int((~real).sum() + faint.sum()), bool((gains[~faint] >= CLEAR).all()))
-
-
-def _is_blend(family: Family, members: Mask, others: Floats) -> bool:
+def _is_blend(family: LatentClasses, members: Mask, others: Floats) -> bool:
     """Whether some leaves are each about what rows drawn from the other segments would give.
 
-    What they lose under the best such blend must be less than naming their segment costs, and a
+    What they lose under the best such blend must be less than their labels cost, and a
     small part of their own entropy, which leaves of equal rows do not have.
     """
-    problem, leaves = family.problem, family.problem.sufficient[members]
-    own, rows = leaves.sum(axis=0, keepdims=True), others / others[:, :1]
+    problem, rows = family.problem, others / others[:, :1]
+    own = problem.sums(members.astype(np.int64), 2)[1:]
     counts, shares = problem.split(own).counts[0], problem.split(rows).counts
     blend = np.full(len(rows), 1 / len(rows))
     for _ in range(30):
@@ -79,7 +55,5 @@ def _is_blend(family: Family, members: Mask, others: Floats) -> bool:
     size = own[0, 0]
     blended = own @ family.estimate(size * blend[None] @ rows).coefficients()
     lost = family.alone[members].sum() - blended.sum()
-    held = problem.split(leaves).counts
-    entropy = -xlogy(held, ratio(held, problem.by_column(held)[:, problem.column]))
-    naming = size * np.log(problem.weight.sum() / size)
-    return bool(lost < min(naming, (entropy @ problem.slot_weight).sum() / 4))
+    label_cost = size * np.log(problem.weight.sum() / size)
+    return bool(lost < min(label_cost, family.entropies[members].sum() / 4))

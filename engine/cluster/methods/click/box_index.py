@@ -37,10 +37,10 @@ class BoxIndex:
 
     @staticmethod
     def of_leaves(offsets: Ints, leaves: GroupStats) -> "BoxIndex":
-        present = np.pad(leaves.counts.T > 0, ((0, 0), (0, -len(leaves) % 64)))
+        present = np.pad(leaves.table.T > 0, ((0, 0), (0, -len(leaves) % 64)))
         bits = np.ascontiguousarray(np.packbits(present, 1, "little")).view(np.uint64)
         alike = np.count_nonzero(present) == len(leaves) * (len(offsets) - 1)
-        shares = np.empty((0, 0)) if alike else leaves.counts / leaves.weight[:, None]
+        shares = np.empty((0, 0)) if alike else leaves.table / leaves.weight[:, None]
         return BoxIndex(_Index(offsets, leaves.weight, bits, np.ascontiguousarray(shares)))
 
     @property

@@ -37,7 +37,7 @@ class LeafCounts:
         self.space, self.weight = space, float(stats.weight.sum())
         self._table = BoxIndex.of_leaves(space.offsets, stats)
         self.exact = self._table.exact
-        pairs = stats.counts.T @ (stats.counts / stats.weight[:, None])
+        pairs = stats.table.T @ (stats.table / stats.weight[:, None])
         self.lifts = to_lifts(pairs, space, self.weight)
         # On many columns a millionth of a row would pass for dense, and estimates are seldom 0.
         self.least = min(self.weight / leaves.n_rows, float(np.min(stats.weight))) / 2

@@ -20,7 +20,7 @@ class Draws:
         self._codes = np.empty((len(self._offsets) - 1, len(self._leaf)), np.uint16)
         for j, line in enumerate(self._codes):
             # Leaf i's cumulative shares run from i to i + 1, so one search serves all leaves.
-            upto = stats.counts[:, leaves.layout.slots(j)].cumsum(axis=1)
+            upto = stats.table[:, leaves.layout.slots(j)].cumsum(axis=1)
             edges = upto / upto[:, -1:] + np.arange(len(leaves))[:, None]
             draws = self._leaf + rng.random(len(line), np.float32)
             line[:] = np.searchsorted(edges.ravel(), draws, "right") % upto.shape[1]

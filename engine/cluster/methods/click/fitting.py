@@ -41,7 +41,7 @@ def fit(
     search = _checked(Search(1.0 if alpha is None else alpha, subspace, expand, minsup, min_share))
     counts, draws = LeafCounts(leaves, Space.of(problem)), Draws(leaves, options.seed)
     if alpha is None:
-        trial = choose_alpha(counts, search, draws, leaves.total.counts[0] / counts.weight)
+        trial = choose_alpha(counts, search, draws, leaves.total.table[0] / counts.weight)
         found = trial.found
         log.warning(
             "Chose alpha=%g. Clusters: %d, rules: %d, rows covered: about %.0f%%.",

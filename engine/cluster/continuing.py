@@ -1,0 +1,188 @@
+"""Going on from an earlier model: its segments stay, unless the rows call for a change.
+
+A fresh fit would move borders for no other reason than that the leaves have changed. What does not
+depend on the leaves is the table's totals. So they decide: while they are a blend of the old
+segments, in any proportions, every row keeps the label that the old model gives it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import rel_entr
+
+from tallytree.cluster.latent_classes import LatentClasses
+from tallytree.cluster.problem import Fit, Problem
+from tallytree.cluster.scorer import Scorer
+from tallytree.cluster.seeding import Random, fine_groups
+from tallytree.cluster.segments import Segments, clustered_on, problem_of
+from tallytree.cluster.selection.natural import FEWEST_ROWS, merged
+from tallytree.leaves.stats import GroupStats, Leaves, membership
+from tallytree.runtime.arrays import Floats, Ints, Mask, ratio, sums_by
+
+MOVED = 0.05
+"""Nats a row by which the totals must differ from any blend before the segments are fitted anew."""
+
+GONE = 0.05
+"""A segment has gone when it keeps less than this part of its share."""
+
+NEW_GAIN, NEW_GROWTH = 1.0, 4.0
+"""Rows are new if they gain so many nats each from a segment of their own, beyond what their labels
+cost, and such rows are so many times as common as they were."""
+
+_CANDIDATES = 64
+
+KEPT = "kept"
+"""In a model's details: whether it labels rows of the old segments just as the old model did."""
+
+
+def can_go_on(old: Segments, leaves: Leaves, method: object, ignore_nulls: bool) -> bool:
+    def columns(leaves: Leaves) -> object:
+        plan = clustered_on(leaves.layout.plan)
+        return [
+            (c.name, c.role, c.kind, plan.column_weights.get(c.name))
+            for c in plan.columns
+            if c.name in plan.read
+        ]
+
+    same = old.method is method and old.ignores_nulls == ignore_nulls
+    return same and bool(old.method.objective) and columns(old.leaves) == columns(leaves)
+
+
+def continued(old: Segments, leaves: Leaves, rng: Random) -> tuple[Leaves, Fit] | None:
+    """The leaves on the old scale, and their segments. None if the rows call for a fresh search."""
+    assert old.method.family is not None
+    leaves = leaves.rescaled(
+        leaves.positions(old.active.layout.plan.read)[2], old.active.layout.scale
+    )
+    names = {column.name for column in leaves.layout.plan.columns}
+    groups = (group.among(names) for group in old.leaves.layout.plan.groups)
+    leaves = leaves.with_plan(replace(leaves.layout.plan, groups=tuple(filter(None, groups))))
+    family = old.method.family(problem_of(leaves, old.ignores_nulls, old.method.discounts_repeats))
+    change, layout = (
+        _Change(old, problem_of(leaves, old.ignores_nulls, discount=True)),
+        family.problem.leaves.layout,
+    )
+
+    scorer = replace(old.scorer, table=old.scorer.table[layout.slots_in(old.active.layout)])
+    group, k, weight = family.converge(scorer, 1).group, len(old), family.problem.weight
+    new = np.full(len(group), -1)
+    if change.beyond_chance(new < 0, group) > 0:
+        new = change.confirmed(change.new_segments(rng), group)
+    stays = sums_by(group[new < 0], weight[new < 0], k) / weight.sum() >= GONE * change.shares
+    if (new >= 0).any() and not stays.all():
+        return None  # An old segment may have turned into a new one.
+    moved = change.beyond_chance(new < 0, group) > MOVED
+    scorer = scorer.take(np.flatnonzero(stays))
+    if (added := int(new.max()) + 1) > 0:
+        scorer = scorer.joined(family.estimate(family.problem.sums(new + 1, added + 1)[1:]))
+    solution = family.converge(scorer, 3 if moved else 1)
+    return leaves, Fit(solution.scorer, np.arange(len(scorer)), solution.group, {KEPT: not moved})
+
+
+class _Change:
+    """The old model's rows beside the new ones, in the new leaves' layout."""
+
+    def __init__(self, old: Segments, problem: Problem) -> None:
+        self._problem, self._old = problem, old.active
+        slots = old.active.layout.slots_in(problem.leaves.layout)
+        into = membership(slots, problem.n_slots).T
+        stats = old.active.stats
+        moved = GroupStats(stats.weight, (stats.counts @ into).tocsr(), stats.moments)
+        self._before = problem.sufficient_of(moved)
+        self._segments: Floats = (membership(old.group, len(old)) @ self._before).toarray()
+        self.shares = self._segments[:, 0] / self._segments[:, 0].sum()
+
+    def beyond_chance(self, leaves: Mask, group: Ints) -> float:
+        """Nats a row by which some leaves' totals differ from a blend of the old segments."""
+        problem = self._problem
+        if not leaves.any():
+            return np.inf
+        sums = problem.sums(np.where(leaves, group + 1, 0), len(self.shares) + 1)[1:]
+        now, profiles = (
+            sums.sum(axis=0, keepdims=True),
+            ratio(self._segments, self._segments[:, :1]),
+        )
+        blends = self.shares, sums[:, 0] / sums[:, 0].sum()
+        lost = min(self._divergence(now, blend[None] @ profiles) for blend in blends)
+        parameters = np.count_nonzero(problem.split(now).counts) + 2 * problem.n_numeric
+        return float(lost - parameters * (1 / now[0, 0] + 1 / self._old.evidence))
+
+    def _divergence(self, now: Floats, before: Floats) -> float:
+        """Summed over the columns, against the mean of both sides: no value is impossible."""
+        problem, sides = self._problem, self._problem.split(np.vstack([now, before]))
+        shares = ratio(sides.counts, problem.by_column(sides.counts)[:, problem.column])
+        means = problem.means(sides)
+        variance = np.maximum(ratio(sides.squares, sides.seen) - means**2, 0) + problem.jitter
+        both = variance.mean(axis=0) + np.ptp(means, axis=0) ** 2 / 4
+        numeric = np.log(both / variance).sum(axis=0) / 2
+        categorical = rel_entr(shares, shares.mean(axis=0)).sum(axis=0)
+        # Twice the two halves is, for small differences, the Kullback-Leibler divergence.
+        return float(2 * (categorical @ problem.slot_weight + numeric @ problem.numeric_weight))
+
+    def new_segments(self, rng: Random) -> Ints:
+        """For each leaf, the new segment that it is in, or -1."""
+        problem, family = self._problem, LatentClasses(self._problem)
+        # A value that is new tells nothing of the old segments, so it has its overall share in all.
+        segments = self._segments.copy()
+        unseen = ~problem.split(segments).counts.any(axis=0)
+        overall = problem.total.counts[:, unseen] / problem.total.weight[0]
+        problem.split(segments).counts[:, unseen] = segments[:, :1] * overall
+        known = family.estimate(segments * problem.weight.sum() / segments[:, 0].sum())
+
+        fine = fine_groups(problem, _CANDIDATES, rng)
+        new = self._claimed(known, np.where(self._gains(known, fine)[fine] > 0, fine, -1))
+        if (members := np.flatnonzero(new >= 0)).size:
+            # New segments are several only if they differ about as much from each other.
+            least = (
+                np.average(
+                    self._gains(known, new), weights=sums_by(new[members], problem.weight[members])
+                )
+                / 3
+            )
+            new[members] = merged(problem.of_leaves(members), new[members], 0, least)
+            new = self._claimed(known, self._claimed(known, new))
+        return new
+
+    def confirmed(self, new: Ints, group: Ints) -> Ints:
+        """Those new segments without which the totals are closer to the old ones. The others are
+        old kinds of row that only these leaves happen to show."""
+        taken = np.full(len(new), -1)
+        left = self.beyond_chance(taken < 0, group)
+        for segment in np.argsort(-sums_by(new + 1, self._problem.weight)[1:], kind="stable"):
+            trial = np.where(new == segment, taken.max() + 1, taken)
+            if 0 < left > (after := self.beyond_chance(trial < 0, group)):
+                taken, left = trial, after
+        return taken
+
+    def _gains(self, known: Scorer, group: Ints) -> Floats:
+        """For each group of leaves, the nats a row that it gains from being a segment."""
+        problem = self._problem
+        sums = problem.sums(group + 1, group.max() + 2)[1:]
+        own = np.einsum("ij,ji->i", sums, LatentClasses(problem).estimate(sums).coefficients())
+        before = sums_by(group + 1, (problem.sufficient @ known.coefficients()).max(axis=1))[1:]
+        # Each value that a group holds gains half a nat by chance.
+        return ratio(own - before - np.count_nonzero(sums, axis=1), sums[:, 0])
+
+    def _claimed(self, known: Scorer, group: Ints) -> Ints:
+        """Let the groups compete with the old segments, and keep those that turn out to be new."""
+        if group.max() < 0:
+            return group
+        problem, k = self._problem, len(known)
+        group = np.unique(np.append(group, -1), return_inverse=True)[1][:-1] - 1
+        count = int(group.max()) + 1
+        candidates = LatentClasses(problem).estimate(problem.sums(group + 1, count + 1)[1:])
+        coefficients = known.joined(candidates).coefficients()
+        now, before = (
+            np.maximum((lines @ coefficients).argmax(axis=1) - k, -1)
+            for lines in (problem.sufficient, self._before)
+        )
+        rows = sums_by(now + 1, problem.weight, count + 1)[1:]
+        was = sums_by(before + 1, self._old.stats.weight, count + 1)[1:] / self._old.total.weight[0]
+        gains = np.zeros(count)
+        gains[: now.max() + 1] = self._gains(known, now)
+        new = (
+            (rows / problem.weight.sum() >= NEW_GROWTH * was)
+            & (gains >= NEW_GAIN)
+            & (rows >= FEWEST_ROWS)
+        )
+        return np.asarray(np.append(np.where(new, np.cumsum(new) - 1, -1), -1)[now])

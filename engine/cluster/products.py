@@ -1,0 +1,142 @@
+"""Products of the leaves' sparse statistics with a few dense columns, SCORES columns at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tallytree.runtime.arrays import Floats, Int32s, Ints, blank
+from tallytree.runtime.jit import kernel, uint32
+from tallytree.runtime.simd import SCORES, add_multiple, add_scores, no_scores, store
+
+NEGLIGIBLE = 30.0
+"""A probability this many nats below the highest is taken for 0."""
+
+
+class Lines(NamedTuple):
+    """A CSR matrix as kernels take it."""
+
+    starts: Ints
+    columns: Int32s
+    values: Floats
+
+    @staticmethod
+    def of(matrix: sparse.csr_array) -> "Lines":
+        starts, columns = (
+            matrix.indptr.astype(np.int64),
+            matrix.indices.astype(np.int32, copy=False),
+        )
+        return Lines(starts, columns, matrix.data)
+
+
+def _zeros(lines: int, k: int) -> Floats:
+    """Of shape (lines, k rounded up to whole vectors)."""
+    array = blank((lines, -(-k // SCORES) * SCORES), np.float64)
+    array[:] = 0
+    return array
+
+
+def scores_of(lines: Lines, coefficients: Floats) -> Floats:
+    """lines @ coefficients, with zeros in further columns up to a multiple of SCORES."""
+    padded = _zeros(*coefficients.shape)
+    padded[:, : coefficients.shape[1]] = coefficients
+    scores = blank((len(lines.starts) - 1, padded.shape[1]), np.float64)
+    _multiply(lines, padded, scores)
+    return scores
+
+
+def best_of(scores: Floats, k: int, weight: Floats, soft: bool) -> tuple[Ints, Floats, float]:
+    """Each line's best of k columns, its memberships if they are soft, and the total score.
+
+    All rows of a line share one membership, so the soft total is the sum of
+    weight * log(sum(exp(scores / weight))).
+    """
+    group = np.empty(len(scores), np.int64)
+    shares = blank((len(scores) if soft else 0, scores.shape[1]), np.float64)
+    return group, shares, _best(scores, k, weight, group, shares)
+
+
+def soft_sums(lines: Lines, shares: Floats, k: int, width: int) -> Floats:
+    """shares.T @ lines, of shape (k, width)."""
+    sums = _zeros(width, k)
+    _add_shares(lines, shares, sums)
+    return np.ascontiguousarray(sums[:, :k].T)
+
+
+def hard_sums(lines: Lines, group: Ints, k: int, width: int) -> Floats:
+    """The lines added up by group, of shape (k, width)."""
+    sums = np.zeros((k, width))
+    _add_lines(lines, group, sums)
+    return sums
+
+
+@kernel
+def _multiply(lines: Lines, coefficients: Floats, scores: Floats) -> None:
+    starts, columns, values = lines
+    vectors = scores.shape[1] // SCORES
+    for line in range(len(scores)):
+        for vector in range(vectors):
+            # Two running sums, so that each addition need not wait for the one before.
+            even, odd = no_scores(), no_scores()
+            at, stop = np.uint64(starts[line]), np.uint64(starts[line + 1])
+            while at + np.uint64(1) < stop:
+                after = at + np.uint64(1)
+                even = add_multiple(even, coefficients, columns[at] * vectors + vector, values[at])
+                odd = add_multiple(
+                    odd, coefficients, columns[after] * vectors + vector, values[after]
+                )
+                at = after + np.uint64(1)
+            if at < stop:
+                even = add_multiple(even, coefficients, columns[at] * vectors + vector, values[at])
+            index = line * vectors + vector
+            store(odd, scores, index)
+            store(add_scores(even, scores, index), scores, index)
+
+
+@kernel
+def _best(scores: Floats, k: int, weight: Floats, group: Ints, shares: Floats) -> float:
+    total = 0.0
+    for line in range(len(scores)):
+        own, best = scores[line], 0
+        top = own[0]
+        for c in range(1, k):
+            best, top = (c, own[c]) if own[c] > top else (best, top)
+        group[line] = best
+        total += top
+        if len(shares):
+            share, mass, inverse = shares[line], 0.0, 1 / weight[line]
+            for c in range(len(share)):
+                share[c] = 0.0
+            for c in range(k):
+                lag = (top - own[c]) * inverse
+                if lag < NEGLIGIBLE:
+                    share[c] = np.exp(-lag)
+                    mass += share[c]
+            inverse = 1 / mass
+            for c in range(len(share)):
+                share[c] *= inverse
+            total += weight[line] * np.log(mass)
+    return total
+
+
+@kernel
+def _add_shares(lines: Lines, shares: Floats, sums: Floats) -> None:
+    starts, columns, values = lines
+    vectors = shares.shape[1] // SCORES
+    for line in range(len(shares)):
+        for vector in range(vectors):
+            for at in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
+                index = columns[at] * vectors + vector
+                before = add_scores(no_scores(), sums, index)
+                store(
+                    add_multiple(before, shares, line * vectors + vector, values[at]), sums, index
+                )
+
+
+@kernel
+def _add_lines(lines: Lines, group: Ints, sums: Floats) -> None:
+    starts, columns, values = lines
+    for line in range(len(group)):
+        total = sums[group[line]]
+        for at in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
+            total[uint32(columns[at])] += values[at]

@@ -1,0 +1,47 @@
+"""Sampled rows, which can be clustered as leaves of one row each. They are never saved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from tallytree.birch.features import FIELDS, MEAN, SCALED_MEAN, SEEN
+from tallytree.leaves.stats import GroupStats, Leaves
+from tallytree.runtime.arrays import Codes, Floats, Ints, Mask
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    weight: Floats
+    """The rows of the table that each stands for."""
+
+    codes: Codes  # (categorical columns, rows)
+    numbers: Floats  # (numeric columns, rows), in the user's units
+    complete: bool
+    """Whether these are all the rows."""
+
+    rare: Mask
+    """The slots whose values the sample counts with the pooled ones."""
+
+    def take(self, rows: Ints) -> "SampledRows":
+        codes, numbers = self.codes.take(rows, axis=1), self.numbers.take(rows, axis=1)
+        return SampledRows(self.weight[rows], codes, numbers, self.complete, self.rare)
+
+    def as_leaves(self, like: Leaves) -> Leaves:
+        """In the layout of a summary's leaves."""
+        layout, rows, columns = like.layout, len(self.weight), len(self.codes)
+        slots = (self.codes.T + layout.offsets[:-1].astype(np.int32)).ravel()
+        starts = np.arange(rows + 1, dtype=np.int32) * columns
+        counts = sparse.csr_array(
+            (self.weight.repeat(columns), slots, starts), (rows, layout.offsets[-1])
+        )
+        moments = np.zeros((rows, len(self.numbers), FIELDS))
+        moments[..., SEEN] = (~np.isnan(self.numbers) * self.weight).T
+        moments[..., MEAN] = np.nan_to_num(self.numbers.T)
+        moments[..., SCALED_MEAN] = np.nan_to_num(layout.scale.apply(self.numbers).T)
+        total = float(self.weight.sum())
+        counted = self.complete and like.evidence == like.total.weight[0]
+        evidence = total if counted else total**2 / float(self.weight @ self.weight)
+        return Leaves(
+            layout, GroupStats(self.weight, counts, moments), rows, evidence, sampled=True
+        )
