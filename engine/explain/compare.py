@@ -20,6 +20,9 @@ STEADY = 0.05
 DRIFTED = 0.1
 """A Hellinger distance. It is close to a population stability index of 0.1."""
 
+UNCHANGED = 0.002
+"""A Hellinger distance that rounding and pooled values can account for."""
+
 _SHOWN = 20
 
 
@@ -101,16 +104,19 @@ def comparison(old: Segments, new: Segments) -> Comparison:
     found, before, after = predecessors(old, new, columns), describe(old), describe(new)
     left = {segment.number: segment for segment in before.segments}
     origin = dict(zip(new.labels.tolist(), np.append(old.labels, -1)[found], strict=True))
+    drifts = sorted(
+        (_drift(column, found, new.stats.weight) for column in columns),
+        key=lambda drift: -drift.distance,
+    )
     noise = sum(1 / _sample_size(model) for model in (old, new))
+    # Sizes from leaves differ with the leaves. The totals do not, and any real change shows in them.
+    if not (before.exact and after.exact) and drifts[0].distance < UNCHANGED:
+        noise = np.inf
     changes = [_change(left.pop(origin[now.number], None), now, noise) for now in after.segments]
     changes += [
         Change("went", was.name, was.number, None, was.rows, 0, was.share, 0.0)
         for was in left.values()
     ]
-    drifts = sorted(
-        (_drift(column, found, new.stats.weight) for column in columns),
-        key=lambda drift: -drift.distance,
-    )
     both = {drift.column for drift in drifts}
     only_old, only_new = (
         [c.name for c in (*layout.categorical, *layout.numeric) if c.name not in both]
@@ -121,7 +127,7 @@ def comparison(old: Segments, new: Segments) -> Comparison:
 
 def _sample_size(segments: Segments) -> float:
     weighted = segments.leaves.layout.plan.weight is not None
-    return segments.leaves.n_rows if weighted else float(segments.total.weight[0])
+    return segments.leaves.evidence if weighted else float(segments.total.weight[0])
 
 
 def _change(was: Segment | None, now: Segment, noise: float) -> Change:
@@ -129,7 +135,7 @@ def _change(was: Segment | None, now: Segment, noise: float) -> Change:
     if was is None:
         return Change("appeared", now.name, None, now.number, 0, now.rows, 0.0, now.share)
     share = (was.share + now.share) / 2
-    chance = 3 * (max(share * (1 - share), 0) * noise) ** 0.5
+    chance = 3 * (max(share * (1 - share), 1e-300) * noise) ** 0.5
     steady = abs(now.share - was.share) <= max(STEADY * was.share, chance)
     status = "steady" if steady else "grew" if now.share > was.share else "shrank"
     return Change(

@@ -4,6 +4,7 @@ This is the rule of Tibshirani and Walther, "Cluster Validation by Prediction St
 test of `distinct` for what counts as a segment. If the finest distinct segments repeat, the table
 has a natural k. In most real tables they do not: every segment can be divided again, in many ways.
 Then k is the largest of a few, which a reader can take in, that come back from other rows.
+If none does, it is the k with the highest gain in log-likelihood times agreement between fits.
 """
 
 from dataclasses import dataclass, replace
@@ -119,9 +120,12 @@ def _readable(problem: Problem, options: Options, most: int, natural: int | None
     gain, smallest, stability = scores.T
     allowed = smallest * total > options.min_size * total / problem.weight.sum()
     allowed[0] = True
-    allowed &= gain >= ENOUGH * gain[allowed].max()
-    repeating = np.flatnonzero(allowed & (stability >= REPEATS))
-    k = 1 + int(repeating[-1] if len(repeating) else np.where(allowed, stability, -1).argmax())
+    allowed &= np.isfinite(gain)
+    enough = gain >= ENOUGH * gain[allowed].max()
+    repeating = np.flatnonzero(allowed & enough & (stability >= REPEATS))
+    k = 1 + int(
+        repeating[-1] if len(repeating) else np.where(allowed, gain * stability, -1).argmax()
+    )
 
     reason = "the table has no natural number of segments, since each can be divided again"
     if natural:
@@ -129,7 +133,7 @@ def _readable(problem: Problem, options: Options, most: int, natural: int | None
     if len(repeating):
         reason += f"; {k} is the most that come back when other rows are clustered"
     else:
-        reason += f"; of the numbers that describe it well, {k} changes least with other rows"
+        reason += f"; none that describes it well comes back whole from other rows, and {k} keeps most of its fit"
     return Choice(k, False, reason, rungs[k - 1][0], scores)
 
 

@@ -54,9 +54,8 @@ class Partition:
         problem, count = self._problem, len(self.sizes)
         rule = criterion(problem, ward=False, evidence=True)
         groups, rough = Groups.of(rule, self._sums), np.full((count, count), np.inf)
-        undiscounted = rule._replace(numeric_weight=problem.leaves.layout.plan.weights(NUMERIC))
         for one in range(1, count):
-            rough[one, :one] = rough[:one, one] = groups.losses(undiscounted, one, np.arange(one))
+            rough[one, :one] = rough[:one, one] = groups.losses(rule, one, np.arange(one))
         smaller = np.minimum.outer(self.sizes, self.sizes)
         rivals = np.argsort(rough / smaller, axis=1, kind="stable")[:, : min(_RIVALS, count - 1)]
         pairs = np.column_stack([np.repeat(np.arange(count), rivals.shape[1]), rivals.ravel()])
