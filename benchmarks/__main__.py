@@ -15,8 +15,8 @@ from benchmarks.bench import CORES, ROOT, Bench
 from benchmarks.environments import PINS, python_for
 from tallytree import TallytreeError
 
-SUITES = ("speed", "shapes", "peers", "costs", "quality", "memory", "billion")
-PAGES = dict.fromkeys(SUITES, "benchmarks.md") | {"quality": "methods.md"}
+SUITES = ("speed", "shapes", "peers", "costs", "quality", "rare", "memory", "billion")
+PAGES = dict.fromkeys(SUITES, "benchmarks.md") | dict.fromkeys(("quality", "rare"), "methods.md")
 
 
 @click.command()

@@ -21,7 +21,7 @@ from tallytree.cluster.methods.click.mining import Search, mine
 from tallytree.cluster.methods.click.space import Space
 from tallytree.label.boxes import RowCounts
 from tallytree.label.labeller import Labeller
-from tallytree.label.refine import Passes
+from tallytree.label.passes import Passes
 from tallytree.label.rows import scanning
 
 Value = TypeVar("Value")

@@ -70,6 +70,14 @@ def rare_found(labels: np.ndarray, path: Path) -> float:
 
 
 @_score
+def rings_found(labels: np.ndarray, path: Path) -> float:
+    """Rings with which some group has an F1 of 0.8."""
+    table = _against_truth(labels, path)
+    f1 = 2 * table / np.maximum(table.sum(axis=0) + table.sum(axis=1, keepdims=True), 1)
+    return float((f1[1:, 1:].max(axis=0, initial=0) >= 0.8).sum())
+
+
+@_score
 def mismatches(labels: np.ndarray, path: Path) -> float:
     """K-Modes cost: the mean number of columns in which a row differs from its cluster's mode."""
     columns = _columns(path)

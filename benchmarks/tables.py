@@ -3,6 +3,8 @@
 import hashlib
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -74,9 +76,7 @@ class Public:
         return Public("s1", True) if self.numeric else Public("soybean_small")
 
     def make(self, folder: Path, scale: float) -> Path:
-        source = Path(os.environ.get("TALLYTREE_SHARED", ""), "data", f"{self.name}.parquet")
-        if not source.exists():
-            raise TallytreeError(f"There is no {source}. Set TALLYTREE_SHARED to the public data.")
+        source = _shared(f"data/{self.name}.parquet")
         rows = scaled(pq.read_metadata(source).num_rows, scale)
         return _kept(folder / f"{self.name}-{rows}.parquet", partial(self._write, source, rows))
 
@@ -95,8 +95,52 @@ class Public:
         pq.write_table(kept, path)
 
 
-Table = Planted | Public
+@dataclass(frozen=True)
+class Grown:
+    """A public table grown to more rows, with four rings. `truth` is 0 for an ordinary row."""
+
+    name: str
+    rows: int
+    seed: int
+
+    @property
+    def warm_up(self) -> "Grown":
+        return Grown("adult", WARM_UP_ROWS, 0)
+
+    def make(self, folder: Path, scale: float) -> Path:
+        rows = scaled(self.rows, scale)
+        command = [sys.executable, _shared("grown.py"), _shared(f"data/{self.name}.parquet")]
+
+        def write(path: Path) -> None:
+            rest = map(str, (rows, path, "--seed", self.seed, "--rings", 4))
+            subprocess.run([*map(str, command), *rest], check=True)
+
+        return _kept(folder / f"{self.name}-{rows}-{self.seed}-rings.parquet", write)
+
+
+@dataclass(frozen=True)
+class WithOutliers:
+    """A public table as it is. `class` marks its outliers."""
+
+    name: str
+
+    @property
+    def warm_up(self) -> "WithOutliers":
+        return WithOutliers("cmc")
+
+    def make(self, folder: Path, scale: float) -> Path:
+        return _shared(f"data/outliers/{self.name}.parquet")
+
+
+Table = Planted | Public | Grown | WithOutliers
 Batches = Iterator[pa.RecordBatch]
+
+
+def _shared(name: str) -> Path:
+    path = Path(os.environ.get("TALLYTREE_SHARED", ""), name).absolute()
+    if not path.exists():
+        raise TallytreeError(f"There is no {path}. Set TALLYTREE_SHARED to the public data.")
+    return path
 
 
 def _kept(path: Path, write: Callable[[Path], None]) -> Path:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from tallytree.cluster.method import Method, methods_that
+from tallytree.cluster.rare_groups import beside
 from tallytree.cluster.segments import Segments, by_size
 from tallytree.encoding.columns import LEFT_OUT
 from tallytree.encoding.planning import Names, names_in
@@ -20,7 +20,7 @@ from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.label.assign import Assigned, Output, write_here, write_remotely, writes_into
 from tallytree.label.evaluate import evaluate
 from tallytree.label.labeller import Labeller
-from tallytree.label.refine import Passes, refined
+from tallytree.label.refinement import refined_by_method
 from tallytree.label.rows import ScanOptions, scanning
 from tallytree.leaves.reduced import as_counts, centres_table
 from tallytree.runtime.arrays import Floats, Labels
@@ -47,9 +47,8 @@ class Model:
         self._segments = segments
 
     def __repr__(self) -> str:
-        return (
-            f"<tallytree.Model of {self.k} segments by {self.method}, {len(self.columns)} columns>"
-        )
+        what = "rare groups" if self._segments.method.rare else f"segments by {self.method}"
+        return f"<tallytree.Model of {self.k} {what}, {len(self.columns)} columns>"
 
     @property
     def k(self) -> int:
@@ -240,6 +239,7 @@ class Model:
         names: bool = False,
         confidence: bool = False,
         outlier_score: bool = False,
+        rare: "Model | str | Path | None" = None,
         overwrite: bool = False,
         executor: Executor | None = None,
         **options: Unpack[ScanOptions],
@@ -256,8 +256,12 @@ class Model:
             Columns of the source to write beside `cluster`.
         output_table : str, optional
             The DuckDB table to write.
-        names, confidence, outlier_score : bool, default False
-            Add the segment's name, how sure the label is from 0 to 1, or how strange the row is.
+        names, confidence : bool, default False
+            Add the segment's name, or how sure the label is from 0 to 1.
+        outlier_score : bool, default False
+            Add how strange the row is, and in `outlier_columns` which columns make it so.
+        rare : Model or path, optional
+            The rare groups of the same summary. Adds `rare_group`, in the same pass.
         overwrite : bool, default False
             Replace an output that exists.
         executor : concurrent.futures.Executor, optional
@@ -278,11 +282,14 @@ class Model:
         """
         from tallytree.explain.describe import titles
 
+        groups = self._rare(rare)
+        packed = None if groups is None else envelope.to_bytes(segments_record(groups))
         writable = writes_into(source, output, output_table)
         with scanning(source, writable=writable, **options) as scanner:
             opened, segments, progress = scanner.source, self._segments, scanner.progress
             kept = list(dict.fromkeys(names_in(keep, opened.schema.names, opened.label)))
-            wanted = Output(kept, titles(segments) if names else None, confidence, outlier_score)
+            named = titles(segments) if names else None
+            wanted = Output(kept, named, confidence, outlier_score, packed)
             if executor is None:
                 done = write_here(
                     segments,
@@ -305,6 +312,9 @@ class Model:
         _tell_of_unseen(done.unseen)
         return done
 
+    def _rare(self, rare: "Model | str | Path | None") -> Segments | None:
+        return None if rare is None else beside(self._segments, segments_of(rare))
+
     @checks_keywords
     def refine(
         self, source: Any, *, passes: int | None = None, **options: Unpack[ScanOptions]
@@ -312,7 +322,8 @@ class Model:
         """Fit the segments to the rows themselves, in further passes.
 
         A mixture that has not been named or matched is first searched for again, on a sample that
-        is the same in any row order. A k that was chosen is then chosen again.
+        is the same in any row order. A k that was chosen is then chosen again. Rare groups take
+        two passes, and those that turn out ordinary are dropped.
 
         Parameters
         ----------
@@ -326,7 +337,7 @@ class Model:
         Returns
         -------
         Model
-            Measured, and numbered anew by size.
+            Measured, and numbered anew: segments by size, rare groups by how unusual they are.
 
         Examples
         --------
@@ -334,22 +345,9 @@ class Model:
         >>> model.refine("sales.parquet").describe().exact
         True
         """
-        segments = self._segments
         most = None if passes is None else whole_number("passes", passes, 0, 10_000)
         with scanning(source, **options) as scanner:
-            if most != 0 and not scanner.source.rereadable:
-                raise TallytreeError(
-                    "refine reads its source several times, and this is a stream. "
-                    "Give a file or a table."
-                )
-            if segments.method.rules and most != 0:
-                from tallytree.label.boxes import refined_boxes
-
-                return Model(refined_boxes(segments, Passes(segments, scanner)))
-            make = segments.method.family if most != 0 else None
-            family = make(segments.problem) if make else None
-            with threadpool_limits(1, "blas"):
-                return Model(refined(segments, family, Passes(segments, scanner), most))
+            return Model(refined_by_method(self._segments, scanner, most))
 
     @checks_keywords
     def measure(self, source: Any, **options: Unpack[ScanOptions]) -> "Model":
@@ -542,13 +540,15 @@ class Model:
 
         return describe(self._segments)
 
-    def report(self, path: str | Path) -> None:
+    def report(self, path: str | Path, *, rare: "Model | str | Path | None" = None) -> None:
         """Write one HTML page that explains the segments and works offline.
 
         Parameters
         ----------
         path : path
             A file there is replaced.
+        rare : Model or path, optional
+            The rare groups of the same summary, for a section of their own.
 
         Examples
         --------
@@ -557,7 +557,7 @@ class Model:
         """
         from tallytree.explain.report import write_report
 
-        write_report(self._segments, path)
+        write_report(self._segments, path, self._rare(rare))
 
     @checks_keywords
     def to_sql(
@@ -576,8 +576,8 @@ class Model:
             A table or view, such as `sales` or `shop.sales`.
         dialect : {"duckdb", "postgres", "bigquery", "databricks", "snowflake"}
             The default is "duckdb". The last three are untested.
-        column : str, default "cluster"
-            The name of the label.
+        column : str, optional
+            The name of the label: by default "cluster", or "rare_group" for rare groups.
         names : bool, default False
             Add each segment's name.
 

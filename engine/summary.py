@@ -14,6 +14,7 @@ from tallytree.birch.features import MEAN, SEEN, SQUARES
 from tallytree.builder.state import State
 from tallytree.cluster.fitting import Clusterer, MethodOptions, fit_segments
 from tallytree.cluster.methods import MethodName
+from tallytree.cluster.rare_groups import MAX_SHARE, MIN_ROWS, TOP, rare_groups
 from tallytree.cluster.selection.choose_k import MAX_K
 from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
@@ -305,6 +306,54 @@ class Summary:
         """
         with locked(path):
             save_state(path, self._state)
+
+    @checks_keywords
+    def rare_groups(
+        self,
+        top: int = TOP,
+        *,
+        min_rows: int = MIN_ROWS,
+        max_share: float = MAX_SHARE,
+        seed: int = 0,
+    ) -> Model:
+        """Find small groups of rows that are alike, and that the large segments do not explain.
+
+        Parameters
+        ----------
+        top : int, default 20
+            The most groups, up to 200.
+        min_rows : int, default 10
+            The least rows of a group.
+        max_share : float, default 0.01
+            The greatest share of the table that a group may have.
+        seed : int, default 0
+            Fixes the random start of the large segments.
+
+        Returns
+        -------
+        Model
+            Group 0 is the most unusual, and an ordinary row gets -1. It may have no groups.
+
+        Examples
+        --------
+        >>> rare = tt.summarize("sales.parquet").rare_groups(top=5)
+        >>> rare.k, int(rare.predict("sales.parquet").max())
+        (0, -1)
+        """
+        return self._rare_groups(self.plan, seed, top, min_rows, max_share)
+
+    def _rare_groups(
+        self,
+        plan: Plan,
+        seed: int,
+        top: int = TOP,
+        min_rows: int = MIN_ROWS,
+        max_share: float = MAX_SHARE,
+    ) -> Model:
+        leaves = self._all_leaves()
+        categorical, _, numeric = leaves.positions(plan.read)
+        recurring = self._state.view().watch.kept.of_columns(categorical, numeric)
+        return Model(rare_groups(leaves.under(plan), recurring, top, min_rows, max_share, seed))
 
     def cluster(
         self,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 
 import tallytree as tt
 from benchmarks.contenders.readers import as_codes, as_matrix, columns_of
@@ -87,11 +88,8 @@ def cluster(
         model = summary.cluster(k, method, seed=seed)
         model = model.refine(source) if refine else model
         labels = model.predict(source)
-    with tempfile.TemporaryDirectory() as folder:
-        summary.save(saved := Path(folder, "summary.tally"))
-        sizes = {"file_bytes": saved.stat().st_size, "memory_bytes": summary.nbytes}
     fit = model.evaluate(source) if refine else {}
-    return {"labels": labels, "rows": len(labels), **sizes, **fit}
+    return {"labels": labels, "rows": len(labels), **_sizes(summary), **fit}
 
 
 def sample(
@@ -104,6 +102,39 @@ def sample(
         drawn = np.random.default_rng(seed).choice(len(table), rows, replace=False)
         summary = tt.summarize(table.take(drawn), columns=table.column_names)
         return {"labels": summary.cluster(k, method, seed=seed).predict(table), "rows": rows}
+
+
+def rare_groups(clock: Clock, path: str) -> Facts:
+    with clock():
+        summary = tt.summarize(path, exclude="truth")
+        labels = summary.rare_groups().refine(path).predict(path)
+    return {"labels": labels, "rows": len(labels), **_sizes(summary)}
+
+
+def rare_groups_of_sample(clock: Clock, path: str, size: int) -> Facts:
+    """In a uniform sample of `size` bytes, at a byte a cell."""
+    with clock():
+        table = pq.read_table(path).drop_columns("truth")
+        rows = min(len(table), size // table.num_columns)
+        drawn = table.take(np.random.default_rng(0).choice(len(table), rows, replace=False))
+        rare = tt.summarize(drawn).rare_groups(min_rows=3).refine(drawn)
+        return {"labels": rare.predict(table), "rows": rows}
+
+
+def outlier_auc(clock: Clock, path: str) -> Facts:
+    from sklearn.metrics import roc_auc_score
+
+    with tempfile.TemporaryDirectory() as folder, clock():
+        model, labels = tt.summarize(path, exclude="class").cluster(), Path(folder, "l.parquet")
+        model.assign(path, labels, keep="class", outlier_score=True)
+        found = pq.read_table(labels)
+    return {"auc": roc_auc_score(found["class"].cast("int8"), found["outlier_score"])}
+
+
+def _sizes(summary: tt.Summary) -> Facts:
+    with tempfile.TemporaryDirectory() as folder:
+        summary.save(saved := Path(folder, "summary.tally"))
+        return {"file_bytes": saved.stat().st_size, "memory_bytes": summary.nbytes}
 
 
 def birch_estimator(clock: Clock, path: str, k: int) -> Facts:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks.contenders.readers import as_matrix
 from benchmarks.worker import Clock, Facts
@@ -44,6 +46,25 @@ def kmodes(
         matches = model.cluster_centroids_.T[:, None, :] == np.arange(256)[:, None]
         facts["labels"] = _best(X, np.zeros(matches.shape[2]), matches)
     return facts
+
+
+def kmodes_after_isolation_forest(clock: Clock, path: str, rows: int = 4000) -> Facts:
+    """Twenty clusters of the strangest `rows`. The other rows get -1."""
+    from kmodes.kmodes import KModes
+    from sklearn.ensemble import IsolationForest
+
+    def coded(column: pa.ChunkedArray) -> np.ndarray:
+        if not pa.types.is_string(column.type):
+            return np.nan_to_num(column.to_numpy(), nan=-1).astype(np.float32)
+        codes = column.fill_null("").combine_chunks().dictionary_encode().indices.to_numpy()
+        return np.argsort(np.argsort(-np.bincount(codes))).astype(np.float32)[codes]
+
+    X = np.column_stack([*map(coded, pq.read_table(path).drop_columns("truth").columns)])
+    with clock():
+        strangest = np.argsort(IsolationForest(random_state=0).fit(X).score_samples(X))[:rows]
+        labels = np.full(len(X), -1)
+        labels[strangest] = KModes(20, init="Cao", n_init=1).fit(X[strangest]).labels_
+    return {"labels": labels, "rows": len(X)}
 
 
 def kluster_fudge(clock: Clock, path: str, k: int, rows: int | None = None) -> Facts:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.builder.settings import Budget, Settings, fair_share
+from tallytree.builder.watch import Chances, Watch
 from tallytree.builder.weights import WeightTotals
 from tallytree.cmtree.mismatch import runs_of
 from tallytree.encoding.blocks import Block, distinct, pack
@@ -17,6 +18,7 @@ from tallytree.encoding.dictionary import Dictionary
 from tallytree.encoding.scale import Scale, identity, rescale, scale_columns
 from tallytree.encoding.sketch import Sketch
 from tallytree.errors import TallytreeError, require
+from tallytree.leaves.recurring import Recurring
 from tallytree.runtime.arrays import Floats, Ints, blank, sums_by
 from tallytree.runtime.priorities import priorities
 from tallytree.runtime.threads import ThreadPool
@@ -44,6 +46,11 @@ def empty_tree(plan: Plan, shape: Shape, offsets: Ints) -> Tree:
     return new_tree(shape, offsets, stretch, runs_of(plan.tree_weights(CATEGORICAL)))
 
 
+def new_watch(budget: Budget) -> Watch:
+    none = Recurring.none(budget.n_categorical, budget.n_numeric)
+    return Watch(budget.recurring_rows, budget.marks, none)
+
+
 @dataclass
 class SummaryBuilder:
     budget: Budget
@@ -51,6 +58,8 @@ class SummaryBuilder:
     sketch: Sketch
     scale: Scale
     rule: InsertionRule
+    watch: Watch
+    plan: Plan
     position: int = 0
     """The rows taken in, those of weight 0 too."""
 
@@ -67,14 +76,28 @@ class SummaryBuilder:
         )
         sketch = Sketch.of(np.empty((budget.n_numeric, 0)), np.empty(0), np.empty(0))
         return SummaryBuilder(
-            budget, dictionaries, sketch, identity(budget.n_numeric), RULES[settings.rule](tree)
+            budget,
+            dictionaries,
+            sketch,
+            identity(budget.n_numeric),
+            RULES[settings.rule](tree),
+            new_watch(budget),
+            plan,
         )
 
     def copy(self) -> "SummaryBuilder":
         dictionaries = [copy.copy(dictionary) for dictionary in self.dictionaries]
         rule = copy.deepcopy(self.rule)
         return SummaryBuilder(
-            self.budget, dictionaries, self.sketch, self.scale, rule, self.position, self.weights
+            self.budget,
+            dictionaries,
+            self.sketch,
+            self.scale,
+            rule,
+            copy.deepcopy(self.watch),
+            self.plan,
+            self.position,
+            self.weights,
         )
 
     def at_rest(self) -> "SummaryBuilder":
@@ -99,7 +122,7 @@ class SummaryBuilder:
     @property
     def nbytes(self) -> int:
         words = sum(int(dictionary.sizes.sum()) for dictionary in self.dictionaries)
-        return self.tree.nbytes + words + self.sketch.nbytes
+        return self.tree.nbytes + words + self.sketch.nbytes + self.watch.nbytes
 
     def code_totals(self, j: int) -> Floats:
         """The leaves' total for each code of categorical column j."""
@@ -125,6 +148,7 @@ class SummaryBuilder:
                 )
             rows = Rows(block.weight, Points(block.indices, coords), block.numeric, scaled)
             self.rule.add(rows, self.position, thread_pool)
+            self._watch(block, stop, thread_pool)
         self.position = stop
 
     def absorb(self, other: "SummaryBuilder") -> None:
@@ -152,6 +176,7 @@ class SummaryBuilder:
         )
         self.position += other.position
         self.weights += other.weights
+        self.watch.join(self._chances(), other.watch.kept.recoded(moves), self.position)
 
     @property
     def fitted(self) -> bool:
@@ -165,6 +190,28 @@ class SummaryBuilder:
             rescale(tree.inner.features.moments[:, : tree.n_nodes], self.scale, scale)
             self.scale = scale
             self.rule.refresh()
+
+    def _watch(self, block: Block, stop: int, thread_pool: ThreadPool) -> None:
+        chances, count = self._chances(), len(block)
+        judged = np.empty(count, np.uint64), np.empty(count, np.float32)
+        thread_pool.split(chances.judge, count, block.indices, block.numeric, *judged)
+        self.watch.add(
+            chances,
+            Recurring(block.weight, block.weight, block.indices, block.numeric),
+            judged,
+            stop,
+        )
+
+    def _chances(self) -> Chances:
+        offsets, table, _ = self.tree.leaves.counts
+        shares = table[:, : self.tree.n_leaves].sum(axis=1) / self.weight
+        counted = np.repeat(self.plan.weights(CATEGORICAL) > 0, np.diff(offsets))
+        parts = (dictionary.hashes(j) for j, dictionary in enumerate(self.dictionaries))
+        hashes = np.concatenate([np.empty(0, np.uint64), *parts]) * counted
+        active = np.flatnonzero(self.plan.weights(NUMERIC))
+        return Chances.of(
+            offsets, hashes, np.where(counted, shares, 1), self.sketch.values[active], active
+        )
 
     def _check_room(self, weight: float) -> None:
         if self.weight + weight >= MOST_WEIGHT:
@@ -234,6 +281,7 @@ class SummaryBuilder:
             moves.append(move)
         offsets = offsets_of([dictionary.n_slots for dictionary in self.dictionaries])
         slots = _slots(offsets, moves)
+        self.watch.kept = self.watch.kept.recoded(moves)
         if not np.array_equal(slots, np.arange(offsets[-1])):
             self.rule.reshape(self.budget.shape(int(offsets[-1])), offsets, slots)
 

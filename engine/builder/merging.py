@@ -93,5 +93,6 @@ def _in_order_of(plan: Plan, state: State) -> SummaryBuilder:
             high=sketch.high[numeric],
         ),
         scale=builder.scale.take(numeric),
+        watch=replace(builder.watch, kept=builder.watch.kept.of_columns(categorical, numeric)),
         rule=replace(builder.rule, tree=tree),
     )

@@ -68,7 +68,7 @@ class Budget:
 
     A tree gets a quarter, because three can exist at once: the one that an update falls back to
     or goes on from, the one in use, and the one that it is being rebuilt into. The last quarter
-    holds two sets of dictionaries and sketches, and the block of rows at hand.
+    holds two sets of dictionaries, sketches and watches, and the block of rows at hand.
     """
 
     settings: Settings
@@ -90,6 +90,16 @@ class Budget:
     @property
     def sketch_rows(self) -> int:
         return max(16, min(2048, self.settings.memory // 80 // (8 * self.n_numeric + 16)))
+
+    @property
+    def marks(self) -> int:
+        """For the rows that may recur; four bytes each."""
+        return max(1, min(self.settings.memory // 128, 1 << 21))
+
+    @property
+    def recurring_rows(self) -> int:
+        fits = self.settings.memory // 200 // (2 * self.n_categorical + 8 * self.n_numeric + 16)
+        return max(1, min(fits, 1024))
 
     @property
     def block_bytes(self) -> int:

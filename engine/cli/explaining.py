@@ -7,7 +7,7 @@ import click
 
 import tallytree as tt
 from tallytree.cli import options, places
-from tallytree.cli.models import show_segments
+from tallytree.cli.models import show_segments, with_rare
 from tallytree.cli.options import Flags, flag
 from tallytree.runtime.atomic import check_output, locked, replacing
 
@@ -68,19 +68,22 @@ def compare(old: str, new: str, as_json: bool = False) -> None:
         show(comparison)
 
 
+@with_rare
 @options.output("The page to write, such as report.html.")
 @options.command()
 @click.argument("model")
-def report(model: str, output: str, overwrite: bool = False) -> None:
+def report(model: str, output: str, overwrite: bool = False, rare: str | None = None) -> None:
     """Write one HTML page that explains the segments."""
     from tallytree.cli.feedback import phase
     from tallytree.cli.printing import show
+    from tallytree.explain.wording import several
 
-    check_output(output, overwrite=overwrite, inputs=[model])
+    check_output(output, overwrite=overwrite, inputs=[model, *filter(None, [rare])])
     loaded = places.model_at(model)
     with phase("Reporting"):
-        loaded.report(output)
-    show(f"{output}: {loaded.k:,} segments")
+        loaded.report(output, rare=rare)
+    kind = "rare group" if loaded._segments.method.rare else "segment"
+    show(f"{output}: {several(loaded.k, kind)}")
 
 
 @options.output("Write the query to this file.  [default: stdout]", required=False)

@@ -35,8 +35,10 @@ labelling = Flags(
     options.name_list("--keep", "Copy these columns beside the labels."),
     switch("--names", "Add each segment's name."),
     switch("--confidence", "Add how sure each label is, from 0 to 1."),
-    switch("--outlier-score", "Add how badly each row fits its segment."),
+    switch("--outlier-score", "Add how strange each row is, and the columns that make it so."),
 )
+
+with_rare = Flags(flag("--rare", "MODEL", "Add these rare groups of the same summary."))
 
 
 def fit(
@@ -104,9 +106,49 @@ def cluster(
     show_segments(model)
 
 
+@options.threads
+@options.reading
+@Flags(
+    flag("--top", "N", "The most groups.  [default: 20]", int),
+    flag("--min-rows", "N", "The least rows of a group.  [default: 10]", int),
+    flag("--max-share", "SHARE", "The greatest share of the rows.  [default: 0.01]", float),
+    flag("--seed", "N", "Of the random start.  [default: 0]", int),
+    flag("--refine", "SOURCE", "Fit the groups to these rows, in two passes.", multiple=True),
+)
+@options.output("The model to write, such as rare.model.", required=False)
+@options.command()
+@click.argument("summary")
+def rare(
+    summary: str,
+    output: str | None = None,
+    overwrite: bool = False,
+    refine: Sequence[str] = (),
+    threads: int | None = None,
+    **given: Any,
+) -> None:
+    """Find small groups of alike rows that the large segments do not explain."""
+    from tallytree.cli.feedback import phase
+
+    if not refine and (unused := options.reading.take(given)):
+        raise click.UsageError(f"--{min(unused)} needs --refine SOURCE.")
+    with places.opened(refine, given) if refine else nullcontext() as opened:
+        if output is not None:
+            inputs = [summary, *refine, *(opened.paths if opened else ())]
+            check_output(output, overwrite=overwrite, inputs=inputs)
+        with phase("Finding rare groups"):
+            model = places.summary_at(summary).rare_groups(**given)
+        if opened:
+            with phase("Refining") as progress:
+                model = model.refine(opened, threads=threads, progress=progress)
+    if output is not None:
+        model.save(output)
+    show_segments(model)
+
+
 @options.scheduler
 @options.threads
 @options.reading
+@with_rare
 @labelling
 @Flags(flag("--output-table", "NAME", "Write this table of the DuckDB file that -o names."))
 @options.output("A Parquet or DuckDB file; with --scheduler, a folder.", "PATH")
@@ -121,11 +163,11 @@ def assign(
     from tallytree.cli.printing import show
     from tallytree.label.assign import writes_into
 
-    table = given.get("output_table")
+    table, models = given.get("output_table"), [model, *filter(None, [given.get("rare")])]
     if not table and Path(output).suffix == ".duckdb":
         raise click.UsageError("Writing to a DuckDB file needs --output-table NAME.")
     if not (scheduler and Path(output).is_dir()):
-        inputs = [model] if table else [model, *source]
+        inputs = models if table else [*models, *source]
         check_output(output, overwrite=bool(table) or "overwrite" in given, inputs=inputs)
     loaded = places.model_at(model)
     with (
@@ -160,4 +202,4 @@ def evaluate(model: str, source: Sequence[str], as_json: bool = False, **given: 
         show(facts(scores))
 
 
-COMMANDS = [cluster, assign, evaluate]
+COMMANDS = [cluster, rare, assign, evaluate]

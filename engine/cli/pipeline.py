@@ -17,12 +17,13 @@ from tallytree.runtime.atomic import check_output, writing
 if TYPE_CHECKING:
     from tallytree.connectors import Source
 
-OUTPUTS = "summary.tally", "segments.model", "labels.parquet", "report.html"
+OUTPUTS = "summary.tally", "segments.model", "rare.model", "labels.parquet", "report.html"
 
 _DEMO_MARK = ".tallytree-demo"
 """A file that says that the outputs beside it are the demo's own, which it may replace."""
 
 _SAMPLE_ROWS = 10_000
+_SHOWN_GROUPS = 3
 
 log = logging.getLogger("tallytree")
 
@@ -38,10 +39,10 @@ log = logging.getLogger("tallytree")
 @options.command()
 @options.sources
 def run(source: Sequence[str], output: str, overwrite: bool = False, **given: Any) -> None:
-    """Go from a table to segments, labels and a report.
+    """Go from a table to segments, rare groups, labels and a report.
 
-    Writes summary.tally, segments.model, labels.parquet and report.html. The labels come with
-    the table's ID columns, unless --keep names others.
+    Writes summary.tally, segments.model, rare.model, labels.parquet and report.html. The labels
+    come with the table's ID columns, unless --keep names others.
     """
     with _folder(output) as folder:
         _run(source, folder, overwrite, given)
@@ -79,12 +80,13 @@ def demo(folder: str, rows: int, overwrite: bool = False) -> None:
         with phase("Making up customers") as progress:
             write_customers(database, "customers", rows, progress)
         log.info("Now as: tallytree run %s --profile churned -o %s", database, place)
-        model = _run([str(database)], place, True, {"profile": ["churned"]})
-    smallest, sample = min(model.sizes.values()), min(_SAMPLE_ROWS, rows)
-    show(
-        f"The smallest segment has {smallest:,} of the {rows:,} rows. On average, a random sample "
-        f"of {sample:,} holds {smallest * sample / rows:,.1f} of them."
-    )
+        rare = _run([str(database)], place, True, {"profile": ["churned"]})
+    if rare.k:
+        size, sample = rare.sizes[0], min(_SAMPLE_ROWS, rows)
+        show(
+            f"Rare group 0 has {size:,} of the {rows:,} rows. On average, a random sample of "
+            f"{sample:,} holds {size * sample / rows:,.1f} of them."
+        )
 
 
 @contextmanager
@@ -105,17 +107,21 @@ def _folder(name: str) -> Iterator[Path]:
 
 
 def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Given) -> "tt.Model":
+    """Gives the rare groups."""
     from tallytree.cli.feedback import phase
     from tallytree.cli.printing import show
     from tallytree.cluster.continuing import KEPT
     from tallytree.encoding.planning import names_in
+    from tallytree.explain.describe import First
+    from tallytree.label.refinement import refined_together
+    from tallytree.label.rows import scanning
 
-    summary_path, model_path, labels_path, report_path = (folder / name for name in OUTPUTS)
+    summary_path, model_path, rare_path, labels_path, report_path = (folder / n for n in OUTPUTS)
     fitting, labelling = models.fitting.take(given), models.labelling.take(given)
     threads, match = options.threads.take(given), fitting.get("match")
 
     def check_outputs(inputs: Sequence[str]) -> None:
-        for path in (model_path, labels_path, report_path):
+        for path in (model_path, rare_path, labels_path, report_path):
             check_output(path, overwrite=overwrite, inputs=[*inputs, *([match] if match else [])])
         places.check_summary_output(summary_path, inputs, overwrite, "resume" in given)
 
@@ -131,22 +137,36 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
             )
         tell_of_lookalikes(summary)
         model = models.fit(summary, **threads, **fitting)
-        with phase("Refining") as progress:
+        with phase("Finding rare groups"):
+            rare = summary._rare_groups(model._segments.leaves.layout.plan, fitting.get("seed", 0))
+        with (
+            phase("Refining") as progress,
+            scanning(opened, progress=progress, **threads) as scanner,
+        ):
             passes = 0 if model._segments.details.get(KEPT) else 1
-            model = model.refine(opened, passes=passes, progress=progress, **threads)
+            both = refined_together(model._segments, rare._segments, scanner, passes)
+            model, rare = map(tt.Model, both)
         if "keep" not in labelling:
             labelling["keep"] = _id_columns(opened, summary)
         del summary
         with phase("Labelling") as progress:
             model.assign(
-                opened, labels_path, overwrite=overwrite, progress=progress, **threads, **labelling
+                opened,
+                labels_path,
+                rare=rare,
+                overwrite=overwrite,
+                progress=progress,
+                **threads,
+                **labelling,
             )
     with phase("Reporting"):
-        model.report(report_path)
+        model.report(report_path, rare=rare)
     model.save(model_path)
+    rare.save(rare_path)
     models.show_segments(model)
+    show("", First(rare.describe(), _SHOWN_GROUPS))
     show("", f"Wrote {', '.join(OUTPUTS)} in {folder}. Open {report_path} in a browser.")
-    return model
+    return rare
 
 
 def _id_columns(source: "Source", summary: "tt.Summary") -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from tallytree.cluster import methods
 from tallytree.cluster.continuing import can_go_on, continued
 from tallytree.cluster.method import EXTERNAL, Method, method_named, methods_that
 from tallytree.cluster.problem import Fit, Options, Problem
@@ -19,7 +20,7 @@ from tallytree.cluster.selection.choose_k import MAX_K
 from tallytree.cluster.selection.structure import with_chosen_k, with_given_k
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Plan
 from tallytree.encoding.planning import checked_weights
-from tallytree.errors import TallytreeError, listing, no_such, whole_number
+from tallytree.errors import TallytreeError, listing, no_such, one_of, whole_number
 from tallytree.leaves.stats import Leaves
 from tallytree.runtime.keywords import keywords_of
 from tallytree.runtime.threads import ThreadPool
@@ -156,9 +157,7 @@ def _method_and_arguments(
                 f"Set {listing([*own] or ['k'])} on the scikit-learn clusterer itself."
             )
         return method_named(EXTERNAL), {"clusterer": given}
-    if given == EXTERNAL:
-        raise TallytreeError("Give the scikit-learn clusterer itself as the method.")
-    method = method_named(given)
+    method = method_named(one_of("method", given, methods.NAMES))
     for name in own.keys() - {*method.own_options}:
         if takers := methods_that(lambda other: name in other.own_options):  # noqa: B023
             raise TallytreeError(

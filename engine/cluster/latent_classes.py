@@ -44,21 +44,25 @@ class LatentClasses(Family):
         variance = self.variances(parts.seen, np.maximum(parts.squares - parts.sums * centre, 0))
         half_precision = problem.numeric_weight / (2 * variance)
         log_normalizer = problem.numeric_weight * np.log(2 * np.pi * variance) / -2
-        log_normalizer -= half_precision * problem.jitter
+        log_normalizer -= half_precision * self.jitter
 
         sizes = parts.weight + 1e-9
         bias = np.log(sizes / total.weight[0]) if self.soft else np.zeros(len(sums))
         return Scorer(bias, table.T, centre.T, half_precision.T, log_normalizer.T)
 
+    @property
+    def jitter(self) -> Floats:
+        return self.problem.jitter
+
     def variances(self, seen: Floats, squares: Floats) -> Floats:
         variance = (squares + self.smoothing * self.problem.variance) / (seen + self.smoothing)
-        return np.asarray(variance + self.problem.jitter)
+        return np.asarray(variance + self.jitter)
 
     def own_scores(self) -> Floats:
         problem, moments = self.problem, self.problem.leaves.stats.moments
         seen, squares = (moments[..., field] * problem.unit for field in (SEEN, SCALED_SQUARES))
         variance = self.variances(seen, squares)
-        squares = squares + seen * problem.jitter
+        squares = squares + seen * self.jitter
         scores = (squares / variance + seen * np.log(2 * np.pi * variance)) @ problem.numeric_weight
         scores = scores / -2 - self.entropies
         return np.asarray(

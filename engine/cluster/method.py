@@ -23,6 +23,8 @@ Details = dict[str, Any]
 EXTERNAL = "scikit-learn"
 """The method of a model whose leaves a scikit-learn clusterer has labelled."""
 
+RARE_GROUPS = "rare groups"
+
 
 @dataclass(frozen=True)
 class Method:
@@ -54,8 +56,16 @@ class Method:
     rules: "Callable[[Details, Leaves, Ints], list[Rule]] | None" = None
     """For segments that are boxes of values: the boxes as rules, given the segments' labels."""
 
+    rare: bool = False
+    """Whether its segments are rare groups: numbered by how unusual they are, and maybe none."""
+
     check: Callable[[Details, Leaves, Ints], None] | None = None
     """Raises if the details in a file do not fit the leaves and the components' owners."""
+
+    @property
+    def label(self) -> str:
+        """The name of the column of labels."""
+        return "rare_group" if self.rare else "cluster"
 
     @property
     def probabilistic(self) -> bool:
@@ -67,7 +77,8 @@ class Method:
 
 
 def method_named(name: object) -> Method:
-    module = "external" if name == EXTERNAL else one_of("method", name, methods.NAMES)
+    special = {EXTERNAL: "external", RARE_GROUPS: "rare"}
+    module = special.get(str(name)) or one_of("method", name, methods.NAMES)
     method: Method = import_module(f"{methods.__name__}.{module}").METHOD
     return method
 

@@ -105,16 +105,22 @@ class Problem:
                     slots[j], weights[j] = slot, min(weight, weights[j])
         return slots, weights
 
-    def of_leaves(self, kept: Mask | Ints, share: Floats | None = None) -> "Problem":
-        """Some of the leaves, or a share of the rows of each. The priors still come from all."""
+    def of_stats(self, stats: GroupStats) -> "Problem":
+        """Other groups of the table's rows. The priors still come from all its leaves."""
         part = copy.copy(self)
-        for name in ("lines", "weight", "points", "distinct"):
+        part.variance = self.variance
+        for name in ("sufficient", "lines", "weight", "points", "distinct"):
             part.__dict__.pop(name, None)
+        part.leaves = replace(self.leaves, stats=stats)
+        return part
+
+    def of_leaves(self, kept: Mask | Ints, share: Floats | None = None) -> "Problem":
+        """Some of the leaves, or a share of the rows of each."""
         stats = self.leaves.stats.take(kept)
-        part.leaves = replace(self.leaves, stats=stats if share is None else stats.thinned(share))
-        part.sufficient = (
-            self.sufficient[kept] if share is None else part.sufficient_of(part.leaves.stats)
-        )
+        if share is not None:
+            return self.of_stats(stats.thinned(share))
+        part = self.of_stats(stats)
+        part.sufficient = self.sufficient[kept]
         return part
 
     @cached_property

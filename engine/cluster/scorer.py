@@ -1,12 +1,12 @@
 """How every model labels a row: by the best of some sums of per-column scores.
 
 A component's score is its bias, plus table[slot] for each categorical column, plus
-log_normalizer - half_precision * (z - centre)**2 for each numeric column that is not missing, added
-in that order. For a Gaussian, half_precision = 1 / (2 * variance) and log_normalizer =
--log(2 * pi * variance) / 2. The first component wins a tie.
+max(log_normalizer - half_precision * (z - centre)**2, floor) for each numeric column that is not
+missing, added in that order. For a Gaussian, half_precision = 1 / (2 * variance) and
+log_normalizer = -log(2 * pi * variance) / 2. The first component wins a tie.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class _Packed(NamedTuple):
     bias: Floats  # (groups, SCORES)
     table: Floats  # (groups, slots, SCORES)
     curves: Floats  # (groups, numeric columns, 3, SCORES)
+    floor: float
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,30 @@ class Scorer:
     centre: Floats  # (numeric columns, components), in scaled units
     half_precision: Floats
     log_normalizer: Floats
+    floor: float = -np.inf
+    """Above minus infinity, one odd number cannot rule a component out."""
 
     def __len__(self) -> int:
         return len(self.bias)
 
+    @property
+    def arrays(self) -> tuple[Floats, ...]:
+        return self.bias, self.table, self.centre, self.half_precision, self.log_normalizer
+
+    def _of(self, arrays: list[Floats]) -> "Scorer":
+        bias, table, centre, half_precision, log_normalizer = arrays
+        return Scorer(bias, table, centre, half_precision, log_normalizer, self.floor)
+
     def take(self, components: Ints) -> "Scorer":
-        arrays = self.bias, self.table, self.centre, self.half_precision, self.log_normalizer
-        return Scorer(*(array[..., components] for array in arrays))
+        return self._of([array[..., components] for array in self.arrays])
 
     def joined(self, other: "Scorer") -> "Scorer":
         """With the other's components after its own."""
-        pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
-        return Scorer(*(np.concatenate(pair, axis=-1) for pair in pairs))
+        pairs = zip(self.arrays, other.arrays, strict=True)
+        return self._of([np.concatenate(pair, axis=-1) for pair in pairs])
 
     def coefficients(self) -> Floats:
-        """Scores are linear in a group's statistics, as `Problem.sufficient` lays them out."""
+        """With no floor, scores are linear in `Problem.sufficient`, and these are the factors."""
         pull = self.half_precision * self.centre
         return np.vstack(
             [
@@ -69,7 +79,9 @@ class Scorer:
             return packed
 
         curves = np.stack([self.centre, self.half_precision, self.log_normalizer], axis=1)
-        return _Packed(grouped(self.bias, -np.inf), grouped(self.table), grouped(curves))
+        return _Packed(
+            grouped(self.bias, -np.inf), grouped(self.table), grouped(curves), self.floor
+        )
 
     def best(self, offsets: Ints, codes: Codes, scaled: Floats, count: int) -> tuple[Ints, Floats]:
         """The best component of each of the first `count` rows, and its score."""
@@ -107,7 +119,7 @@ def _score(
             for j in range(numeric):
                 if not np.isnan(scaled[j, row]):
                     curve = 3 * (group * numeric + j)
-                    total = add_parabolas(total, packed.curves, curve, scaled[j, row])
+                    total = add_parabolas(total, packed.curves, curve, scaled[j, row], packed.floor)
             if len(scores):
                 store(total, scores, index * groups + group)
             lane, score = highest(total)

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallytree.encoding.codes import OTHER_CODE, positions
-from tallytree.runtime.arrays import Codes, Floats, Ints, sums_by
+from tallytree.encoding.hashing import value_hashes
+from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints, sums_by
 
 MOST_VALUES = 200_000
 """In one dictionary, whatever the budget: every block looks its values up among them."""
@@ -33,6 +34,8 @@ class Dictionary:
     pooled: Floats = field(default_factory=lambda: np.empty(0))
     """The weight of each value's rows that the leaves count under OTHER_CODE."""
 
+    _hashed: tuple[pa.Array, Codes, Hashes] | None = field(default=None, init=False, compare=False)
+
     @property
     def n_slots(self) -> int:
         return int(np.count_nonzero(self.code)) + 1
@@ -41,6 +44,13 @@ class Dictionary:
     def coded(self) -> pa.Array:
         """The values with codes 1, 2, and so on."""
         return self.values.filter(self.code != OTHER_CODE)
+
+    def hashes(self, column: int) -> Hashes:
+        """By slot. They are worked out again only when the values or codes have changed."""
+        made = self._hashed
+        if not (made and made[0] is self.values and np.array_equal(made[1], self.code)):
+            made = self._hashed = self.values, self.code, value_hashes(column, self.coded)
+        return made[2]
 
     @property
     def sizes(self) -> Ints:

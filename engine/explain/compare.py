@@ -109,7 +109,7 @@ def comparison(old: Segments, new: Segments) -> Comparison:
         key=lambda drift: -drift.distance,
     )
     noise = sum(1 / _sample_size(model) for model in (old, new))
-    # Sizes from leaves differ with the leaves. The totals do not, and any real change shows in them.
+    # Sizes from leaves differ with the leaves. The totals do not, and show any real change.
     if not (before.exact and after.exact) and drifts[0].distance < UNCHANGED:
         noise = np.inf
     changes = [_change(left.pop(origin[now.number], None), now, noise) for now in after.segments]

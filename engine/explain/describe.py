@@ -1,10 +1,12 @@
 """What each segment is, and which columns matter."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tallytree.cluster.method import RARE_GROUPS
 from tallytree.cluster.segments import Segments
 from tallytree.encoding.columns import LEFT_OUT
 from tallytree.encoding.groups import ColumnGroup
@@ -12,12 +14,24 @@ from tallytree.explain.display import Cell, Grid, Shown
 from tallytree.explain.naming import Name, automatic_name, findings, names, null_columns, ranked
 from tallytree.explain.profiles import profiles
 from tallytree.explain.traits import WEAKEST, Trait, outcome
-from tallytree.explain.wording import as_data, count, group_text, joined, percent, several, short
+from tallytree.explain.wording import (
+    as_data,
+    by_chance,
+    count,
+    group_text,
+    joined,
+    percent,
+    several,
+    short,
+)
 from tallytree.leaves.reduced import as_counts
 
 MOST_TRAITS = 8
 _SHOWN = 5
 _FEW = 30
+NO_GROUPS = (
+    "No small set of alike rows is much more frequent than the large segments lead to expect."
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,9 @@ class Segment:
     note: str | None
     rule: str | None
     """For CLICK, the rule that defines the segment; of many, the first few."""
+
+    expected: float | None = None
+    """For a rare group, how many such rows the large segments would give by chance."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,9 +86,25 @@ class Description(Shown):
             "labels; measure on the source to count them exactly."
         )
 
+    @property
+    def rare(self) -> bool:
+        """Whether the segments are rare groups."""
+        return self.method == RARE_GROUPS
+
+    @property
+    def heading(self) -> str:
+        rows = several(self.rows, "row")
+        if not self.rare:
+            return f"{several(len(self.segments), 'segment')} of {rows}"
+        groups = several(len(self.segments), "rare group") if self.segments else "No rare groups"
+        return f"{groups} in {rows}"
+
     def _parts(self) -> Iterator[str | Grid]:
-        segments = several(len(self.segments), "segment")
-        yield f"{segments} of {several(self.rows, 'row')}, by {self.method}"
+        if self.rare:
+            yield from self.rare_parts(len(self.segments))
+            yield self.basis if self.segments else NO_GROUPS
+            return
+        yield f"{self.heading}, by {self.method}"
         rows: list[list[str | Cell]] = [
             [str(s.number), count(s.rows), percent(s.share), Cell(s.name, _lines(s))]
             for s in self.segments
@@ -86,6 +119,28 @@ class Description(Shown):
         if self.groups[_SHOWN:]:
             yield f"The report lists {several(len(self.groups) - _SHOWN, 'more such group')}."
         yield self.basis
+
+    def rare_parts(self, most: int) -> Iterator[str | Grid]:
+        """The heading, and a table of the first groups."""
+        order = ", the most unusual first" if self.segments[1:] else ""
+        yield self.heading + (f"; the first {most}" if self.segments[most:] else order)
+        rows: list[list[str | Cell]] = [
+            [str(s.number), count(s.rows), by_chance(s.expected), Cell(s.name, _lines(s))]
+            for s in self.segments[:most]
+        ]
+        if rows:
+            yield Grid(["#", "rows", "by chance", "group"], rows, (0, 1, 2))
+
+
+@dataclass(frozen=True, repr=False)
+class First(Shown):
+    """The first few of some rare groups."""
+
+    groups: Description
+    most: int
+
+    def _parts(self) -> Iterator[str | Grid]:
+        return self.groups.rare_parts(self.most)
 
 
 def _lines(segment: Segment) -> list[str]:
@@ -121,7 +176,7 @@ def describe(segments: Segments) -> Description:
     columns, found = reading.columns, reading.found
     named, weight = names(segments, reading.automatic), segments.stats.weight
     *rows, everyone = as_counts(np.append(weight, total.weight)).tolist()
-    rules = _rules(segments)
+    rules, rare = _rules(segments), segments.method.rare
 
     def one(segment: int) -> Segment:
         traits = [f.trait for part in reading.ranked[segment] for f in part]
@@ -130,11 +185,12 @@ def describe(segments: Segments) -> Description:
             number := int(segments.labels[segment]),
             named[segment],
             rows[segment],
-            rows[segment] / everyone,
+            share := rows[segment] / everyone,
             traits[:MOST_TRAITS],
             [trait for trait in profiled if trait],
-            _note(null_columns(found[segment]), rows[segment] / everyone, segments.leaves.n_rows),
+            None if rare else _note(null_columns(found[segment]), share, segments.leaves.n_rows),
             rules.get(number),
+            rows[segment] * math.exp(-segments.details["gains"][segment]) if rare else None,
         )
 
     groups = layout.plan.active_groups if segments.method.discounts_repeats else []

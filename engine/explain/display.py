@@ -13,7 +13,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from tallytree.explain.wording import count, group_text, percent, several, short
+from tallytree.explain.wording import by_chance, count, group_text, percent, several, short
 from tallytree.runtime.terminal import plain
 
 
@@ -43,7 +43,7 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        f.__name__: f for f in (count, group_text, percent, plain, several, short)
+        f.__name__: f for f in (by_chance, count, group_text, percent, plain, several, short)
     }
     return environment
 

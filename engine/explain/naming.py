@@ -128,7 +128,7 @@ def automatic_name(
     if leanings := [f.phrase for f in rest if f.share < 0.5]:
         parts.append(f"more often {'; '.join(leanings)}")
     used = [*(f for f in found if f.trait.column in nulls), *rest]
-    text = "; ".join(parts) or ("all rows" if len(segments) == 1 else "nothing stands out")
+    text = "; ".join(parts) or ("all rows" if (segments.owner == 0).all() else "nothing stands out")
     return Name(text, [asdict(f.trait) | {"share": f.share} for f in used])
 
 

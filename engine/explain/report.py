@@ -17,14 +17,18 @@ MOST_SEGMENTS = 100
 """Only this many, the largest, get a profile and a place in the heat map."""
 
 
-def write_report(segments: Segments, path: str | Path) -> None:
+def write_report(segments: Segments, path: str | Path, rare: Segments | None = None) -> None:
     check_output(path, overwrite=True)
-    page = _page(segments)
+    page = _rare_page(segments) if segments.method.rare else _page(segments, rare)
     with locked(path), replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
 
-def _page(segments: Segments) -> str:
+def _rare_page(groups: Segments) -> str:
+    return templates().get_template("rare.html").render(rare=describe(groups))
+
+
+def _page(segments: Segments, rare: Segments | None) -> str:
     leaves, labels, description = segments.leaves, segments.labels, describe(segments)
     largest = np.argsort(-segments.stats.weight, kind="stable")[:MOST_SEGMENTS]
     shown = largest[np.argsort(labels[largest])]
@@ -35,6 +39,7 @@ def _page(segments: Segments) -> str:
     template = templates().get_template("report.html")
     return template.render(
         about=description,
+        rare=None if rare is None else describe(rare),
         shown=[s for s in description.segments if s.number in labels[shown]],
         colour=charts.colour,
         numeric={c.column.name: c for c in columns if isinstance(c, Quantities)},

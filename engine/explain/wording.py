@@ -116,3 +116,8 @@ def natural_ranks(values: Sequence[Any]) -> list[int] | None:
         return None
     places = {i: place for place, (_, i) in enumerate(ordered)}
     return [places.get(i, len(values)) for i in range(len(values))]
+
+
+def by_chance(rows: float | None) -> str:
+    """An expected number of rows, which is only a rough one."""
+    return "<0.01" if not rows or rows < 0.01 else f"{float(f'{rows:.2g}'):,g}"

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tallytree.cluster.method import RARE_GROUPS, method_named
 from tallytree.cluster.segments import Segments
 from tallytree.connectors import Piece, Request, Source, open_sink
 from tallytree.label.folder import part_name, replacing_folder
 from tallytree.label.labeller import Labeller
+from tallytree.label.outliers import Outliers
 from tallytree.label.rows import Batch, scan
 from tallytree.leaves.reduced import free_name
 from tallytree.runtime.arrays import Ints
@@ -48,14 +50,18 @@ class Output:
 
     confidence: bool
     outlier: bool
+    rare: bytes | None = None
+    """A packed model of rare groups in the same codes."""
 
-    def schema(self, source: Source) -> pa.Schema:
+    def schema(self, segments: Segments, source: Source) -> pa.Schema:
         fields = [source.schema.field(name).with_nullable(True) for name in self.keep]
         ours = [
-            ("cluster", pa.int32(), True),
-            ("cluster_name", pa.string(), self.names is not None),
+            (label := segments.method.label, pa.int32(), True),
+            (f"{label}_name", pa.string(), self.names is not None),
             ("confidence", pa.float64(), self.confidence),
             ("outlier_score", pa.float64(), self.outlier),
+            ("outlier_columns", pa.list_(pa.string()), self.outlier),
+            (method_named(RARE_GROUPS).label, pa.int32(), self.rare is not None),
         ]
         return pa.schema(
             fields + [(free_name(n, self.keep), kind) for n, kind, wanted in ours if wanted]
@@ -81,7 +87,7 @@ def write_here(
     progress: Progress | None,
 ) -> Assigned:
     request = request_for(segments.active.layout.plan, source, output.keep)
-    schema = output.schema(source)
+    schema = output.schema(segments, source)
     with open_sink(target, schema, table=table, overwrite=overwrite, source=source) as sink:
         totals = _no_counts(segments)
         with closing(
@@ -106,7 +112,7 @@ def write_remotely(
 ) -> Assigned:
     """One file a range of row groups. The folder appears when all are written."""
     request = request_for(segments.active.layout.plan, source, output.keep)
-    schema = output.schema(source)
+    schema = output.schema(segments, source)
     packed = envelope.to_bytes(segments_record(segments))
     totals = _no_counts(segments)
     with replacing_folder(folder, overwrite, source.paths) as temporary:
@@ -156,17 +162,27 @@ def _labelled(
     """Each batch of output, with its rows, its unlabelled rows, and its unseen values by column."""
     labeller = Labeller.of(segments)
     names = pa.array([*(output.names or ()), None], pa.string())
+    outliers, layout = Outliers.of(segments) if output.outlier else None, segments.active.layout
+    reasons = pa.array([c.name for c in (*layout.categorical, *layout.numeric)], pa.string())
+    rare = Labeller.of(segments_from(envelope.from_bytes(output.rare))) if output.rare else None
 
     def work(batch: Batch) -> tuple[pa.RecordBatch, Ints]:
-        best, top = labeller.components(batch)
-        labels = segments.label_of.astype(np.int32)[best]
+        best = labeller.components(batch)[0]
+        labels, segment = segments.label_of.astype(np.int32)[best], np.append(segments.owner, -1)
         columns = [*batch.extra.columns, pa.array(labels)]
         if output.names is not None:
-            columns.append(names.take(np.append(segments.owner, -1)[best] % len(names)))
+            columns.append(names.take(segment[best] % len(names)))
         if output.confidence:
             columns.append(pa.array(labeller.confidence(batch)))
-        if output.outlier:
-            columns.append(pa.array(0.0 - top))
+        if outliers:
+            score, why = outliers(batch, segment[best])
+            ends = np.append(0, np.count_nonzero(why >= 0, axis=1).cumsum()).astype(np.int32)
+            columns += [
+                pa.array(score),
+                pa.ListArray.from_arrays(ends, reasons.take(why[why >= 0])),
+            ]
+        if rare:
+            columns.append(pa.array(rare.labels(batch.in_scale(rare.segments.active.layout.scale))))
         counts = np.array([len(batch), np.count_nonzero(labels < 0), *batch.unseen])
         return pa.RecordBatch.from_arrays(columns, schema.names), counts
 

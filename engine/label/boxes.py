@@ -19,7 +19,8 @@ from tallytree.cluster.segments import Segments, by_size
 from tallytree.encoding.pairs import add_pairs
 from tallytree.errors import no_rows
 from tallytree.label.labeller import Labeller
-from tallytree.label.refine import Passes, measure, with_stats
+from tallytree.label.passes import Passes
+from tallytree.label.refine import measure, with_stats
 from tallytree.label.rows import Batch, Scanner
 from tallytree.leaves.stats import membership
 from tallytree.runtime.arrays import Codes, Floats, Ints, Mask

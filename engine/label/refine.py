@@ -1,8 +1,6 @@
 """Further passes over the rows: Lloyd's steps or EM, and exact statistics for each segment."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,70 +8,17 @@ from tallytree.cluster.family import TOLERANCE, Family, posterior
 from tallytree.cluster.resampling import is_open_to_search, searched_again
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.segments import Segments, by_size
-from tallytree.errors import no_rows
 from tallytree.label.labeller import Labeller
-from tallytree.label.rows import Batch, Scanner
-from tallytree.label.sampling import Hashes, RowSample
+from tallytree.label.passes import Passes
+from tallytree.label.rows import Batch
+from tallytree.label.sampling import RowSample
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import GroupStats
-from tallytree.runtime.arrays import Codes, Floats, Ints
+from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints
 from tallytree.runtime.jit import kernel
-from tallytree.tree.entries import Points, Rows, add_rows, column_count, new_entries
-
-Result = TypeVar("Result")
-
-_HELD_BYTES = 48_000_000
-"""A source this small is read once and kept, encoded, for all passes."""
+from tallytree.tree.entries import Rows, add_rows, column_count, new_entries
 
 PASSES, HELD_PASSES = 4, 200
-
-
-class Passes:
-    """Reads a source again and again, with the profiled columns and the row weights."""
-
-    def __init__(self, segments: Segments, scanner: Scanner) -> None:
-        self._leaves, self._scanner = segments.leaves, scanner
-        self._categorical, self.slots, self.numeric = segments.leaves.positions(
-            segments.active.layout.plan.read
-        )
-        self._held: list[Batch] | None = None
-        self._first, self.thread_pool = True, scanner.thread_pool
-
-    def under(self, segments: Segments) -> "Passes":
-        """For segments with another scale."""
-        return Passes(segments, self._scanner)
-
-    @property
-    def cheap(self) -> bool:
-        return self._held is not None
-
-    def __call__(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        if self._held is not None:
-            yield from self._scanner.thread_pool.stream(work, self._held)
-            return
-        held: list[Batch] | None = [] if self._first else None
-        size, self._first = 0, False
-        for batch, result in self._scanner(self._leaves, lambda batch: (batch, work(batch))):
-            size += batch.rows.points.codes.nbytes + 3 * batch.rows.raw.nbytes + 8 * len(batch)
-            held = None if held is None or size > _HELD_BYTES else [*held, batch]
-            yield result
-        self._held = held
-        if not size:
-            raise no_rows(self._scanner.source.label)
-
-    def active(self, batch: Batch) -> Batch:
-        """The batch in the layout of `segments.active`."""
-        (weight, (codes, coords), raw, scaled), categorical, numeric = (
-            batch.rows,
-            self._categorical,
-            self.numeric,
-        )
-        if (len(categorical), len(numeric)) == (len(codes), len(raw)):
-            return batch
-        rows = Rows(
-            weight, Points(codes[categorical], coords[numeric]), raw[numeric], scaled[numeric]
-        )
-        return Batch(rows, batch.extra, batch.unseen[categorical])
 
 
 @dataclass(frozen=True)
@@ -89,32 +34,50 @@ class Measured:
     """By component, the statistics from which the next scorer is estimated."""
 
 
-def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: Passes) -> Measured:
-    """Without a family, only `stats` is of use."""
-    labeller, layout, k = Labeller(segments, scorer), segments.leaves.layout, len(segments)
-    segment_of = np.append(segments.owner, -1) % (k + 1)
-    width = segments.problem.width
+class Measuring:
+    """The tally of one pass under one scorer. Without a family, only its `stats` are of use."""
 
-    def work(batch: Batch) -> tuple[Ints, Rows, float, Floats]:
-        active, weight = passes.active(batch), batch.rows.weight
-        best, top = labeller.components(active)
-        sums = np.zeros((width, len(scorer) if family else 0))
-        rows = active.rows
-        gather = segments.problem.offsets, rows.points.codes, rows.scaled, weight
-        if family and family.soft:
-            for span, scores in labeller.scores(active):
+    def __init__(
+        self, segments: Segments, scorer: Scorer, family: Family | None, passes: Passes
+    ) -> None:
+        self._segments, self._family, self._passes = segments, family, passes
+        self._labeller, self._layout = Labeller(segments, scorer), segments.leaves.layout
+        self._count = len(segments) + 1
+        self._segment_of = np.append(segments.owner, -1) % self._count
+        stretch = np.ones(len(self._layout.numeric))
+        self._entries = new_entries(self._count, self._layout.offsets, stretch)
+        self._objective = 0.0
+        self._sums = np.zeros((segments.problem.width, len(scorer) if family else 0))
+
+    def work(self, batch: Batch) -> tuple[Ints, Rows, float, Floats]:
+        batch = batch.in_scale(self._layout.scale)
+        active, weight = self._passes.active(batch), batch.rows.weight
+        best, top = self._labeller.components(active)
+        sums, rows = np.zeros_like(self._sums), active.rows
+        gather = self._segments.problem.offsets, rows.points.codes, rows.scaled, weight
+        if self._family and self._family.soft:
+            for span, scores in self._labeller.scores(active):
                 shares, top[span] = posterior(scores)
                 _gather(*gather, span.start, np.zeros(len(shares), np.int64), shares, sums)
-        elif family:
+        elif self._family:
             _gather(*gather, 0, np.maximum(best, 0), (best >= 0)[:, None].astype(float), sums)
-        return np.where(weight > 0, segment_of[best], -1), batch.rows, float(top @ weight), sums
+        segment = np.where(weight > 0, self._segment_of[best], -1)
+        return segment, batch.rows, float(top @ weight), sums
 
-    entries = new_entries(k + 1, layout.offsets, np.ones(len(layout.numeric)))
-    objective, sums = 0.0, np.zeros((width, len(scorer) if family else 0))
-    for segment, rows, score, more in passes(work):
-        add_rows(rows, segment, entries, k + 1, 0, column_count(entries))
-        objective, sums = objective + score, sums + more
-    return Measured(scorer, objective, GroupStats.of(entries, k + 1), sums.T)
+    def add(self, result: tuple[Ints, Rows, float, Floats]) -> None:
+        segment, rows, score, sums = result
+        add_rows(rows, segment, self._entries, self._count, 0, column_count(self._entries))
+        self._objective, self._sums = self._objective + score, self._sums + sums
+
+    def result(self) -> Measured:
+        stats = GroupStats.of(self._entries, self._count)
+        return Measured(self._labeller.scorer, self._objective, stats, self._sums.T)
+
+
+def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: Passes) -> Measured:
+    measuring = Measuring(segments, scorer, family, passes)
+    passes.feed(measuring)
+    return measuring.result()
 
 
 def refined(
@@ -163,8 +126,9 @@ def _sampled(segments: Segments, passes: Passes) -> SampledRows:
 def with_stats(segments: Segments, measured: GroupStats) -> Segments:
     """The segments with the exact statistics of a pass."""
     stats = measured.grouped(np.append(np.arange(len(segments)), -1), len(segments))
-    numeric = segments.labels if segments.matched else by_size(stats.weight)
-    return replace(segments, stats=stats, everyone=measured.total(), labels=numeric)
+    fixed = segments.matched or segments.method.rare
+    labels = segments.labels if fixed else by_size(stats.weight)
+    return replace(segments, stats=stats, everyone=measured.total(), labels=labels)
 
 
 @kernel

@@ -11,9 +11,9 @@ import pyarrow as pa
 from tallytree.connectors import Piece, ReadOptions, Request, Source, open_source
 from tallytree.encoding.blocks import Chunk, Converter, pack
 from tallytree.encoding.codes import OTHER_CODE, Coding, translate
-from tallytree.encoding.scale import scale_columns
+from tallytree.encoding.scale import Scale, scale_columns
 from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Ints, blank, padded
+from tallytree.runtime.arrays import Codes, Floats, Ints, blank, padded
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import Progress, all_pieces, read, request_for
 from tallytree.tree.entries import Points, Rows
@@ -32,8 +32,22 @@ class Batch:
     unseen: Ints
     """By categorical column, the rows with a value that the summary never met."""
 
+    scale: Scale
+
     def __len__(self) -> int:
         return len(self.rows.weight)
+
+    def in_scale(self, scale: Scale) -> "Batch":
+        if all(map(np.array_equal, scale, self.scale)):
+            return self
+        rows = _rows(scale, self.rows.weight, self.rows.points.codes, self.rows.raw)
+        return replace(self, rows=rows, scale=scale)
+
+
+def _rows(scale: Scale, weight: Floats, codes: Codes, raw: Floats) -> Rows:
+    scaled, coords = blank(raw.shape, np.float64), blank(raw.shape, np.float32)
+    scale_columns(scale, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))
+    return Rows(weight, Points(codes, coords), raw, scaled)
 
 
 class Coder:
@@ -53,9 +67,8 @@ class Coder:
             translate(chunk.indices[j], lookup, codes[j])
             if not (whole or coding.pools):
                 unseen[j] = np.count_nonzero(codes[j, :count] == OTHER_CODE)
-        scaled, coords = blank(raw.shape, np.float64), blank(raw.shape, np.float32)
-        scale_columns(self._layout.scale, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))
-        return Batch(Rows(block.weight, Points(codes, coords), raw, scaled), extra, unseen)
+        scale = self._layout.scale
+        return Batch(_rows(scale, block.weight, codes, raw), extra, unseen, scale)
 
 
 def scan(

@@ -4,21 +4,18 @@ A row's priority is a hash of what it holds, and of how many equal rows came bef
 rows are drawn independently, and the set of priorities does not depend on the order.
 """
 
-import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tallytree.encoding.columns import as_plain
+from tallytree.encoding.hashing import mix_in_numbers, slot_hashes, sum_by_row
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Codes, Floats, Ints
+from tallytree.runtime.arrays import Floats, Hashes
 from tallytree.runtime.jit import int64, kernel
-from tallytree.runtime.priorities import mixed, uniform
+from tallytree.runtime.priorities import uniform
 from tallytree.tree.entries import Rows
-
-Hashes = NDArray[np.uint64]
 
 MOST_ROWS = 65_536
 MOST_CELLS = 2_000_000
@@ -42,14 +39,8 @@ class RowSample:
         column = np.repeat(np.arange(len(layout.categorical)), np.diff(layout.offsets))
         self._rare = leaves.total.table[0] < RARE * leaves.total.weight[0]
         self._rare &= leaves.pooled[column] | (leaves.n_rows > self._most)
-        # Codes depend on the row order, and the values themselves do not.
-        hashes = [
-            zlib.crc32(repr((j, value)).encode()) * 0x9E3779B1
-            for j, values in enumerate(layout.values)
-            for value in [..., *as_plain(values)]
-        ]
         slots = np.where(self._rare, layout.offsets[column], np.arange(len(column)))
-        self._slot_hashes = np.array(hashes, np.uint64)[slots]
+        self._slot_hashes = slot_hashes(layout.values)[slots]
         remembered = int(np.clip(2 * leaves.n_rows, 1 << 16, _MOST_REMEMBERED))
         self._seen = np.zeros((remembered + _PROBES, 2), np.uint32)
         self._held: list[list[NDArray[Any]]] = []
@@ -58,9 +49,8 @@ class RowSample:
     def hashes(self, rows: Rows) -> Hashes:
         """Any thread may call this."""
         hashes = np.zeros(len(rows.weight), np.uint64)
-        _hash_rows(
-            self._slot_hashes, self._offsets, rows.points.codes, rows.raw.view(np.uint64), hashes
-        )
+        sum_by_row(self._slot_hashes, self._offsets, rows.points.codes, hashes, 0, len(hashes))
+        mix_in_numbers(rows.raw.view(np.uint64), hashes, 0, len(hashes))
         return hashes
 
     def add(self, rows: Rows, hashes: Hashes) -> None:
@@ -88,21 +78,6 @@ class RowSample:
             np.maximum(weight, self._threshold), codes, numbers, not self._threshold, self._rare
         )
         return rows.take(np.argsort(weight / priority, kind="stable"))
-
-
-@kernel
-def _hash_rows(
-    slot_hashes: Hashes, offsets: Ints, codes: Codes, bits: Hashes, hashes: Hashes
-) -> None:
-    for j in range(len(codes)):
-        lookup, line = slot_hashes[offsets[j] :], codes[j]
-        for row in range(len(hashes)):
-            hashes[row] += lookup[line[row]]
-    for j in range(len(bits)):
-        for row in range(len(hashes)):
-            hashes[row] = mixed(hashes[row] ^ bits[j, row])
-    for row in range(len(hashes)):
-        hashes[row] = mixed(hashes[row])
 
 
 @kernel

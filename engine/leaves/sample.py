@@ -6,8 +6,21 @@ import numpy as np
 from scipy import sparse
 
 from tallytree.birch.features import FIELDS, MEAN, SCALED_MEAN, SEEN
-from tallytree.leaves.stats import GroupStats, Leaves
+from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.runtime.arrays import Codes, Floats, Ints, Mask
+
+
+def rows_as_stats(layout: Layout, weight: Floats, codes: Codes, numbers: Floats) -> GroupStats:
+    """Each row as a group of its own."""
+    rows, columns = len(weight), len(codes)
+    slots = (codes.T + layout.offsets[:-1].astype(np.int32)).ravel()
+    starts = np.arange(rows + 1, dtype=np.int32) * columns
+    counts = sparse.csr_array((weight.repeat(columns), slots, starts), (rows, layout.offsets[-1]))
+    moments = np.zeros((rows, len(numbers), FIELDS))
+    moments[..., SEEN] = (~np.isnan(numbers) * weight).T
+    moments[..., MEAN] = np.nan_to_num(numbers.T)
+    moments[..., SCALED_MEAN] = np.nan_to_num(layout.scale.apply(numbers).T)
+    return GroupStats(weight, counts, moments)
 
 
 @dataclass(frozen=True)
@@ -29,19 +42,8 @@ class SampledRows:
 
     def as_leaves(self, like: Leaves) -> Leaves:
         """In the layout of a summary's leaves."""
-        layout, rows, columns = like.layout, len(self.weight), len(self.codes)
-        slots = (self.codes.T + layout.offsets[:-1].astype(np.int32)).ravel()
-        starts = np.arange(rows + 1, dtype=np.int32) * columns
-        counts = sparse.csr_array(
-            (self.weight.repeat(columns), slots, starts), (rows, layout.offsets[-1])
-        )
-        moments = np.zeros((rows, len(self.numbers), FIELDS))
-        moments[..., SEEN] = (~np.isnan(self.numbers) * self.weight).T
-        moments[..., MEAN] = np.nan_to_num(self.numbers.T)
-        moments[..., SCALED_MEAN] = np.nan_to_num(layout.scale.apply(self.numbers).T)
+        stats = rows_as_stats(like.layout, self.weight, self.codes, self.numbers)
         total = float(self.weight.sum())
         counted = self.complete and like.evidence == like.total.weight[0]
         evidence = total if counted else total**2 / float(self.weight @ self.weight)
-        return Leaves(
-            layout, GroupStats(self.weight, counts, moments), rows, evidence, sampled=True
-        )
+        return Leaves(like.layout, stats, len(stats), evidence, sampled=True)

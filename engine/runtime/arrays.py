@@ -12,6 +12,7 @@ Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Codes = NDArray[np.uint16]
 Int32s = NDArray[np.int32]
+Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 Labels = Int32s
 

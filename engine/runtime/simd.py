@@ -202,8 +202,8 @@ def add_multiple(_: Any, total: Any, table: Any, index: Any, factor: Any) -> Any
 
 
 @intrinsic
-def add_parabolas(_: Any, total: Any, table: Any, index: Any, value: Any) -> Any:
-    """total + log_normalizer - half_precision * (value - centre) ** 2
+def add_parabolas(_: Any, total: Any, table: Any, index: Any, value: Any, floor: Any) -> Any:
+    """total + max(log_normalizer - half_precision * (value - centre) ** 2, floor)
 
     The centres, half precisions and log normalizers are the three vectors from `index` on.
     """
@@ -215,9 +215,12 @@ def add_parabolas(_: Any, total: Any, table: Any, index: Any, value: Any) -> Any
         )
         gap = builder.fsub(_splat(builder, args[3], centre), centre)
         fall = builder.fmul(half_precision, builder.fmul(gap, gap))
-        return builder.fadd(args[0], builder.fsub(log_normalizer, fall))
+        score, least = builder.fsub(log_normalizer, fall), _splat(builder, args[4], centre)
+        return builder.fadd(
+            args[0], builder.select(builder.fcmp_ordered(">", score, least), score, least)
+        )
 
-    return total(total, table, types.int64, types.float64), codegen
+    return total(total, table, types.int64, types.float64, types.float64), codegen
 
 
 @intrinsic

@@ -46,7 +46,7 @@ def to_sql(
     if column is not None and not (isinstance(column, str) and column and column.isprintable()):
         raise TallytreeError(f"column must be a name for the label, not {column!r}.")
     _check(segments, spelling)
-    label = column or free_name("cluster", taken)
+    label = column or free_name(segments.method.label, taken)
     prefix = next(
         start
         for start in (f"tt{n or ''}_" for n in count())
@@ -134,7 +134,10 @@ class _Writer:
         # The gap is spelt in two ways: DuckDB's time to plan grows with the square of the
         # repeated expressions, and POWER need not round as a product does.
         square = f"({z} - {double(centre)}) * ({z} + {double(-centre)})"
-        return f"COALESCE({double(log_normalizer)} - {double(half_precision)} * ({square}), 0)"
+        score = f"{double(log_normalizer)} - {double(half_precision)} * ({square})"
+        if scorer.floor == -np.inf:
+            return f"COALESCE({score}, 0)"
+        return f"CASE WHEN {z} IS NULL THEN 0 ELSE GREATEST({score}, {double(scorer.floor)}) END"
 
     def _winner(self, scores: Sequence[str]) -> str:
         labels = self._segments.label_of

@@ -6,14 +6,17 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tallytree.birch.features import FIELDS
-from tallytree.builder.builder import RULES, SummaryBuilder, empty_tree
+from tallytree.builder.builder import RULES, SummaryBuilder, empty_tree, new_watch
 from tallytree.builder.settings import MOST_CODES, Budget, Settings
+from tallytree.builder.watch import Watch
 from tallytree.builder.weights import WeightTotals
 from tallytree.encoding.codes import offsets_of
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, as_plain
 from tallytree.encoding.dictionary import Dictionary
 from tallytree.encoding.sketch import Sketch
 from tallytree.errors import require
+from tallytree.leaves.recurring import Recurring
+from tallytree.runtime.arrays import Ints
 from tallytree.storage.envelope import Document
 from tallytree.storage.fields import array, count, scale_from, values_from
 from tallytree.tree.check import check_links
@@ -21,7 +24,8 @@ from tallytree.tree.entries import Entries
 from tallytree.tree.nodes import ROOT, Shape, Tree
 
 
-def builder_record(builder: SummaryBuilder) -> Document:
+def builder_record(builder: SummaryBuilder, marks: bool = False) -> Document:
+    """Only a checkpoint needs the `marks` of the rows that may yet recur."""
     tree, nodes = builder.tree, builder.tree.nodes
     sizes = nodes.size[: tree.n_nodes]
     positions = nodes.child.reshape(-1, nodes.width)[: tree.n_nodes]
@@ -33,6 +37,8 @@ def builder_record(builder: SummaryBuilder) -> Document:
             for d in builder.dictionaries
         ],
         "sketch": asdict(builder.sketch),
+        "recurring": builder.watch.kept._asdict()
+        | {"marks": builder.watch.marks.view(np.uint16) if marks else None},
         "scale": builder.scale._asdict(),
         "leaves": _entries_record(tree.leaves, tree.n_leaves),
         "inner": _entries_record(tree.inner, tree.n_nodes),
@@ -78,10 +84,35 @@ def builder_from(record: Document, settings: Settings, plan: Plan) -> SummaryBui
         "weights add up",
     )
     builder = SummaryBuilder(
-        budget, dictionaries, sketch, scale, rule, count(record["rows"]), weights
+        budget,
+        dictionaries,
+        sketch,
+        scale,
+        rule,
+        _watch_from(record["recurring"], budget, offsets),
+        plan,
+        count(record["rows"]),
+        weights,
     )
     builder.check()
     return builder
+
+
+def _watch_from(record: Document | None, budget: Budget, offsets: Ints) -> Watch:
+    watch = new_watch(budget)
+    if record is not None:
+        copies = array(record["copies"], np.float64, None)
+        weight = array(record["weight"], np.float64, len(copies))
+        codes = array(record["codes"], np.uint16, budget.n_categorical, len(copies))
+        require(
+            ((copies >= 1) & (copies * weight < np.inf) & (weight > 0)).all(), "copies are counts"
+        )
+        require((codes < np.diff(offsets)[:, None]).all(), "recurring values exist")
+        numbers = array(record["numbers"], np.float64, budget.n_numeric, len(copies))
+        watch.kept = Recurring(copies, weight, codes, numbers)
+        if record["marks"] is not None:
+            watch.marks = array(record["marks"], np.uint16, None).view(np.uint32)
+    return watch
 
 
 def _entries_record(entries: Entries, used: int) -> Document:

@@ -31,12 +31,14 @@ def _from_version_1(document: _Document) -> None:
             choice |= {"natural": natural, "max_k": max(2, len(unknown)), "stability": unknown}
         _rename(document, numbers="labels")
         _rename(document["scorer"], bend="half_precision", peak="log_normalizer")
+        document["scorer"]["floor"] = -np.inf
         return
     runs = [document, *filter(None, [document.get("unfinished")])]
     for run in runs:
         _rename(run, tally="builder")
     for builder in [run["builder"] for run in runs] + [*filter(None, [document.get("settled")])]:
         _rename(builder["sketch"], bar="priority_threshold")
+        builder["recurring"] = None
         builder["weights"] = _weight_totals(builder["leaves"]["weight"], builder["rows"])
     if "tail" in document:
         _rename(document["tail"], numbers="numeric")

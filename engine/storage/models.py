@@ -9,7 +9,7 @@ import numpy as np
 from tallytree.birch.features import FIELDS
 from tallytree.builder.settings import MOST_CODES
 from tallytree.cluster import methods
-from tallytree.cluster.method import EXTERNAL, method_named
+from tallytree.cluster.method import EXTERNAL, RARE_GROUPS, method_named
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.segments import Segments
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, as_plain
@@ -75,7 +75,7 @@ def load_segments(path: str | Path) -> Segments:
 
 def segments_from(document: Document) -> Segments:
     plan, method = plan_from(document["plan"]), document["method"]
-    require(method in (*methods.NAMES, EXTERNAL), "the method is known")
+    require(method in (*methods.NAMES, EXTERNAL, RARE_GROUPS), "the method is known")
     columns = zip(document["values"], plan.having(CATEGORICAL), strict=True)
     values, width = tuple(values_from(*pair) for pair in columns), len(plan.having(NUMERIC))
     require(all(len(known) <= MOST_CODES for known in values), "values fit their codes")
@@ -94,7 +94,8 @@ def segments_from(document: Document) -> Segments:
 
     labels = array(document["labels"], np.int64, None)
     k = len(labels)
-    require(len(np.unique(labels[(labels >= 0) & (labels < 2**31)])) == k > 0, "labels differ")
+    require(len(np.unique(labels[(labels >= 0) & (labels < 2**31)])) == k, "labels differ")
+    require(k or method_named(method).rare, "there is a segment")
     owner, group = (
         array(document["owner"], np.int64, None),
         array(document["group"], np.int64, len(leaves)),
@@ -139,6 +140,7 @@ def _check_scorer(segments: Segments) -> None:
     for curve in (scorer.centre, scorer.half_precision, scorer.log_normalizer):
         parts.append(array(curve, np.float64, len(layout.numeric), components))
     require(all(np.isfinite(part).all() for part in parts), "scores are finite")
+    require(type(scorer.floor) is float and scorer.floor < np.inf, "the floor is a score")
     if choice := segments.details.get("choice"):
         text(choice["reason"])
         require(count(choice["max_k"]) >= 2 and type(choice["natural"]) is bool, "k was chosen")

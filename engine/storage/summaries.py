@@ -39,7 +39,7 @@ def save_state(path: str | Path, state: State, unfinished: Unfinished | None = N
         document["tail"] = _tail_record(state.tail)
     if unfinished is not None:
         document["unfinished"] = {
-            "builder": builder_record(unfinished.builder),
+            "builder": builder_record(unfinished.builder, marks=True),
             "ledger": [asdict(record) for record in unfinished.records],
         }
     elif state.tail is not None:

@@ -5,6 +5,7 @@ import shlex
 from inspect import signature
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ from tallytree.builder import settings
 from tallytree.cli import main, options, pipeline
 from tallytree.cli.demo import shop
 from tallytree.cli.feedback import Meter
+from tallytree.label import rows
 from tallytree.scan.checkpoint import EVERY
 
 TABLE, MORE = customers(3000), customers(2000, 1, 3000)
@@ -133,7 +135,14 @@ def test_click(cli):
 def test_assign_and_evaluate(cli, model):
     cli("assign a.model a.parquet -o l.parquet --keep id --names --confidence --outlier-score")
     labels = pq.read_table("l.parquet")
-    assert labels.column_names == ["id", "cluster", "cluster_name", "confidence", "outlier_score"]
+    assert labels.column_names == [
+        "id",
+        "cluster",
+        "cluster_name",
+        "confidence",
+        "outlier_score",
+        "outlier_columns",
+    ]
     assert labels["cluster"].to_pylist() == model.predict(TABLE).tolist()
     write(Path("a.duckdb"), TABLE)
     cli("assign a.model a.duckdb -o a.duckdb --output-table labels")
@@ -166,17 +175,26 @@ def test_run_opens_its_source_once_and_keeps_the_ids(cli):
     assert err.count("'unknown'") == 1
     assert {path.name for path in Path("out/march").iterdir()} == set(pipeline.OUTPUTS)
     labels, model = pq.read_table("out/march/labels.parquet"), tt.load("out/march/segments.model")
-    assert labels["id"].equals(TABLE["id"]) and labels.column_names[-1] == "cluster"
+    assert labels["id"].equals(TABLE["id"]) and labels.column_names[-2:] == [
+        "cluster",
+        "rare_group",
+    ]
     counts = labels["cluster"].value_counts().to_pylist()
     assert model.sizes == {count["values"]: count["counts"] for count in counts}
 
 
 def test_demo_can_be_run_twice_and_spares_other_files(cli, monkeypatch):
-    monkeypatch.setattr(tt.Model, "report", lambda _, path: path.touch())  # Tested with `run`.
+    monkeypatch.setattr(
+        tt.Model, "report", lambda _, path, rare: path.touch()
+    )  # Tested with `run`.
     for _ in range(2):
         out = cli("demo --rows 2000").out
-    assert "of the 2,000 rows" in out and "fashion" in out
-    assert pq.read_table("tallytree-demo/labels.parquet").column_names == ["customer_id", "cluster"]
+    assert "No rare groups in 2,000 rows" in out and "fashion" in out
+    assert pq.read_table("tallytree-demo/labels.parquet").column_names == [
+        "customer_id",
+        "cluster",
+        "rare_group",
+    ]
     Path("report.html").write_text("mine")
     assert main.execute(["demo", ".", "--rows", "2000"]) == 1
     assert Path("report.html").read_text() == "mine" and not Path("shop.duckdb").exists()
@@ -188,6 +206,27 @@ def test_the_demos_rare_segment_is_found():
     labels, rare = model.predict(table), table["truth"].to_numpy() == 6
     assert model.k == 7 and 0 < rare.sum() < 60
     assert ((labels == labels[rare][0]) == rare).all()
+
+
+@pytest.mark.parametrize("flags", ["", "--method click", "--method hierarchical -k 6"])
+def test_run_finds_rare_groups_in_the_passes_that_it_makes_anyway(cli, monkeypatch, flags):
+    table = shop.CUSTOMERS.table(20_000)
+    rng, ring = np.random.default_rng(0), np.full(40, 6)
+    drawn = {name: draw(rng, ring) for name, draw in shop.CUSTOMERS.columns.items()}
+    table = pa.concat_tables([table, pa.table(drawn | {"truth": ring.astype(np.int16)})])
+    write(Path("shop.parquet"), table)
+    monkeypatch.setattr("tallytree.label.passes._HELD_BYTES", 0)
+    scans, scan = [], rows.scan
+    monkeypatch.setattr(rows, "scan", lambda *given: scans.append(1) or scan(*given))
+    out = cli(f"run shop.parquet -o out --exclude truth --keep truth {flags}").out
+    assert "1 rare group in" in out and "gift cards" in Path("out/report.html").read_text()
+    assert len(scans) <= 2 or flags
+    labels = pq.read_table("out/labels.parquet").to_pydict()
+    found, truth = np.array(labels["rare_group"]) == 0, np.array(labels["truth"]) == 6
+    assert (found != truth).sum() <= 2
+    assert tt.load("out/rare.model").sizes == {0: found.sum()}
+    assert "1 rare group in" in cli("rare out/summary.tally --refine shop.parquet -o r.model").out
+    assert cli("report r.model -o r.html").out.startswith("r.html: 1 rare group")
 
 
 def test_users_text_stays_text(cli):

@@ -40,7 +40,13 @@ def test_names_confidence_outliers_and_unseen_values(out, method, caplog):
     table = pa.concat_tables([TABLE, pa.Table.from_pylist([*odd, odd[0]], TABLE.schema)])
     done = model.assign(table, out, names=True, confidence=True, outlier_score=True)
     found = pq.read_table(out).to_pydict()
-    assert list(found) == ["cluster", "cluster_name", "confidence", "outlier_score"]
+    assert list(found) == [
+        "cluster",
+        "cluster_name",
+        "confidence",
+        "outlier_score",
+        "outlier_columns",
+    ]
     names = model.names
     assert found["cluster_name"] == [names.get(label) for label in found["cluster"]]
     assert "Largest" in found["cluster_name"]

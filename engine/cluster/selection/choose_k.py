@@ -133,7 +133,7 @@ def _readable(problem: Problem, options: Options, most: int, natural: int | None
     if len(repeating):
         reason += f"; {k} is the most that come back when other rows are clustered"
     else:
-        reason += f"; none that describes it well comes back whole from other rows, and {k} keeps most of its fit"
+        reason += f"; no detailed division comes back whole from other rows, and {k} keeps most"
     return Choice(k, False, reason, rungs[k - 1][0], scores)
 
 

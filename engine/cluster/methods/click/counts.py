@@ -8,6 +8,7 @@ from tallytree.cluster.methods.click.box_index import BoxIndex
 from tallytree.cluster.methods.click.cliques import to_lifts
 from tallytree.cluster.methods.click.effort import Effort
 from tallytree.cluster.methods.click.space import Space
+from tallytree.leaves.pairs import pair_counts
 from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Floats, Mask
 
@@ -37,8 +38,7 @@ class LeafCounts:
         self.space, self.weight = space, float(stats.weight.sum())
         self._table = BoxIndex.of_leaves(space.offsets, stats)
         self.exact = self._table.exact
-        pairs = stats.table.T @ (stats.table / stats.weight[:, None])
-        self.lifts = to_lifts(pairs, space, self.weight)
+        self.lifts = to_lifts(pair_counts(stats), space, self.weight)
         # On many columns a millionth of a row would pass for dense, and estimates are seldom 0.
         self.least = min(self.weight / leaves.n_rows, float(np.min(stats.weight))) / 2
 

@@ -1,0 +1,10 @@
+"""Rare groups: small sets of rows that are alike, and that the large segments do not explain.
+
+A row is ordinary, with the label -1, if a mixture of large segments explains it best. A group's
+gain is the log of how many times as many rows it has as that mixture expects.
+"""
+
+from tallytree.cluster.method import RARE_GROUPS, Method
+from tallytree.cluster.methods.rare.finding import check, fit
+
+METHOD = Method(RARE_GROUPS, fit, discounts_repeats=True, takes_k=False, rare=True, check=check)

@@ -1,0 +1,118 @@
+"""From a summary's leaves and recurring rows to a model of its rare groups."""
+
+from dataclasses import replace
+from numbers import Real
+
+import numpy as np
+from scipy import sparse
+
+from tallytree.cluster.fitting import fitting_threads
+from tallytree.cluster.method import RARE_GROUPS, method_named
+from tallytree.cluster.methods.rare.components import scores
+from tallytree.cluster.methods.rare.ranking import LEAST_GAIN, Limits
+from tallytree.cluster.methods.rare.refitting import refitted
+from tallytree.cluster.problem import Options
+from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of
+from tallytree.errors import TallytreeError, whole_number
+from tallytree.leaves.recurring import Recurring
+from tallytree.leaves.sample import rows_as_stats
+from tallytree.leaves.stats import GroupStats, Leaves
+from tallytree.runtime.arrays import Mask
+
+TOP, MIN_ROWS, MAX_SHARE = 20, 10, 0.01
+MOST_GROUPS = 200
+
+
+def rare_groups(
+    leaves: Leaves, recurring: Recurring, top: int, min_rows: int, max_share: float, seed: int
+) -> Segments:
+    if not isinstance(max_share, Real) or not 0 < max_share <= 0.5:
+        raise TallytreeError(f"max_share must be above 0 and at most 0.5, not {max_share!r}.")
+    limits = Limits(
+        whole_number("top", top, 1, MOST_GROUPS),
+        float(whole_number("min_rows", min_rows, 2, 2**53)),
+        float(max_share) * leaves.evidence,
+    )
+    seed, method = whole_number("seed", seed, 0, 2**63 - 1), method_named(RARE_GROUPS)
+    problem = problem_of(leaves, ignore_nulls=False, discount=method.discounts_repeats)
+    weight = recurring.copies * recurring.weight
+    copies = rows_as_stats(leaves.layout, weight, recurring.codes, recurring.numbers)
+    others = problem.of_stats(
+        replace(leaves, stats=copies).under(clustered_on(leaves.layout.plan)).stats
+    )
+    with fitting_threads(1) as thread_pool:
+        fit = method.fit(problem, None, Options(thread_pool, seed), limits, others)
+        of_copies = fit.owner[scores(problem, others.sufficient, fit.scorer).argmax(axis=1)]
+
+    # A group whose rows are spread over ordinary leaves is known only by its copies.
+    count = int(fit.owner.max()) + 1
+    whole, least = leaves.stats.grouped(fit.group, count), copies.grouped(of_copies, count)
+    stats = _stacked(whole, least).take(np.arange(count) + count * (least.weight > whole.weight))
+    found = Segments(
+        method,
+        {"seed": seed},
+        leaves,
+        fit.scorer,
+        fit.owner,
+        fit.group,
+        stats,
+        np.arange(count),
+        (None,) * count,
+        fit.details,
+    )
+    return within_limits(found)
+
+
+def refitted_groups(groups: Segments, rows: GroupStats) -> Segments:
+    """Fit the groups to the rows in or near them, and drop those that turn out ordinary."""
+    problem, limits = groups.problem, Limits(**groups.details["limits"])
+    scorer, owner, sizes, gains = refitted(problem.of_stats(rows), groups.scorer, groups.owner)
+    group = owner[scores(problem, problem.sufficient, scorer).argmax(axis=1)]
+    details = groups.details | {"gains": gains}
+    fitted = replace(groups, scorer=scorer, owner=owner, group=group, details=details)
+    return only(fitted, limits.allow(sizes) & (gains >= LEAST_GAIN))
+
+
+def within_limits(groups: Segments, empty_only: bool = False) -> Segments:
+    rows = groups.stats.weight * groups.problem.unit
+    return only(groups, rows > 0 if empty_only else Limits(**groups.details["limits"]).allow(rows))
+
+
+def only(groups: Segments, kept: Mask) -> Segments:
+    """Without the other groups, and numbered by gain. Their rows become ordinary, or join a group
+    that stays."""
+    number = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+    components = np.flatnonzero(np.append(kept, True)[groups.owner])[: None if kept.any() else 1]
+    return replace(
+        groups,
+        scorer=groups.scorer.take(components),
+        owner=number[groups.owner[components]],
+        group=number[groups.group],
+        stats=groups.stats.take(kept),
+        labels=by_size(groups.details["gains"][kept]),
+        names=tuple(name for name, stays in zip(groups.names, kept, strict=True) if stays),
+        details=groups.details | {"gains": groups.details["gains"][kept]},
+    )
+
+
+def beside(segments: Segments, groups: Segments) -> Segments:
+    """The groups, if they can label the batches that are read for the segments."""
+    if segments.method.rare or not groups.method.rare:
+        raise TallytreeError("rare= adds a model from `rare_groups` to a model from `cluster`.")
+    ours, theirs = (
+        ([c.name for c in (*layout.categorical, *layout.numeric)], list(layout.values))
+        for layout in (segments.active.layout, groups.active.layout)
+    )
+    if ours != theirs:
+        raise TallytreeError(
+            "The rare groups are of another summary, or of other columns, than the segments. "
+            "Use each model by itself."
+        )
+    return groups
+
+
+def _stacked(one: GroupStats, other: GroupStats) -> GroupStats:
+    counts = sparse.vstack([one.counts, other.counts], format="csr")
+    return GroupStats(
+        np.append(one.weight, other.weight), counts, np.vstack([one.moments, other.moments])
+    )

@@ -1,0 +1,62 @@
+"""Hashes of values and rows that depend neither on their codes nor on the order of the rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.encoding.columns import AS_INTEGERS
+from tallytree.runtime.arrays import Codes, Hashes, Ints
+from tallytree.runtime.jit import kernel
+from tallytree.runtime.priorities import mixed
+
+
+def slot_hashes(values: Sequence[pa.Array]) -> Hashes:
+    """For each column in turn: 0 for its pool, and then a hash for each of its values."""
+    return np.concatenate([np.empty(0, np.uint64), *map(value_hashes, range(len(values)), values)])
+
+
+def value_hashes(column: int, values: pa.Array) -> Hashes:
+    if pa.types.is_primitive(values.type):
+        values = values.cast(AS_INTEGERS.get(values.type, values.type)).cast(pa.large_string())
+    spelled = values.cast(pa.large_binary()).fill_null(b"\xff\0")
+    _, starts, text = spelled.buffers()
+    hashes = np.zeros(len(values) + 1, np.uint64)
+    if len(values):
+        bounds = np.frombuffer(starts, np.int64)[spelled.offset :].copy()
+        _hash_bytes(column, bounds, np.frombuffer(text or b"", np.uint8).copy(), hashes[1:])
+    return hashes
+
+
+@kernel
+def _hash_bytes(column: int, starts: Ints, text: np.ndarray, hashes: Hashes) -> None:
+    """FNV-1a, from a start that differs by column."""
+    for i in range(len(hashes)):
+        bits = mixed(column)
+        for byte in text[starts[i] : starts[i + 1]]:
+            bits = (bits ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+        hashes[i] = mixed(bits)
+
+
+@kernel
+def sum_by_row(
+    by_slot: Hashes, offsets: Ints, codes: Codes, sums: Hashes, start: int, stop: int
+) -> None:
+    """For a range of rows, add up a number for each of their categories."""
+    own = sums[start:stop]
+    for j in range(len(codes)):
+        lookup, line = by_slot[offsets[j] :], codes[j, start:stop]
+        for row in range(len(own)):
+            own[row] += lookup[line[row]]
+
+
+@kernel
+def mix_in_numbers(bits: Hashes, hashes: Hashes, start: int, stop: int) -> None:
+    """`bits` is the numeric columns, seen as integers."""
+    own = hashes[start:stop]
+    for j in range(len(bits)):
+        line = bits[j, start:stop]
+        for row in range(len(own)):
+            own[row] = mixed(own[row] ^ line[row])
+    for row in range(len(own)):
+        own[row] = mixed(own[row])

@@ -1,0 +1,144 @@
+"""How strange a row is, and which of its columns make it so.
+
+A score is a sum over columns, of two parts:
+
+- How strange the value is in the table. This is the coupled biased random walk (CBRW) of Pang, Cao
+  and Chen: a value is strange if it is rare and occurs with other rare values, and a column counts
+  as much as its values are strange. The walk is reversible, so its limit has a closed form.
+- How surprising the value or number is in the row's own segment.
+
+Each part is centred and divided by its standard deviation over the summary's rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from tallytree.cluster.latent_classes import LatentClasses
+from tallytree.cluster.problem import Problem
+from tallytree.cluster.segments import Segments
+from tallytree.label.rows import Batch
+from tallytree.leaves.pairs import pair_sums
+from tallytree.runtime.arrays import Codes, Floats, Ints, ratio, sums_by
+from tallytree.runtime.jit import inner, kernel
+
+REASONS = 3
+
+_IN_SEGMENT = 1 / 3
+"""The weight of the second part in a table of categories. With only numbers, it is all there is."""
+
+_MANY_VALUES = 32
+"""Every value of a column with more is rare, so the column's relevance is lowered in proportion."""
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """By segment, and last for the rows in none."""
+
+    offsets: Ints
+    table: Floats  # (segments + 1, slots)
+    curves: Floats  # (segments + 1, numeric columns, 3): centre, factor of the square, and mean
+
+    @staticmethod
+    def of(segments: Segments) -> "Outliers":
+        problem = Problem(segments.active)
+        columns, count = len(problem.offsets) - 1, len(segments) + 1
+        walk, relevance = _walk(problem)
+        shares = problem.total.counts / problem.total.weight[0]
+        walk = _centred(problem, walk[None] * relevance[problem.column], shares)
+
+        sums = problem.sums(segments.group % count, count)
+        # A line without rows gets the whole table's parameters.
+        filled = np.where(sums[:, :1] > 0, sums, sums.sum(axis=0))
+        scorer, parts = LatentClasses(problem).estimate(filled), problem.split(sums)
+        surprise = -scorer.table.T * relevance[problem.column]
+        surprise = _centred(problem, surprise, parts.counts / problem.total.weight[0])
+        factor = scorer.half_precision.T
+        spread = ratio(parts.squares - parts.sums * scorer.centre.T, parts.seen)
+
+        categorical = columns / (columns + problem.n_numeric)
+        first = ratio(categorical, np.sqrt(_variance(problem, walk, 0 * segments.group)))
+        # The square of a Gaussian has twice its squared mean for a variance.
+        numeric = 2 * np.average(((factor * spread) ** 2).sum(axis=1), weights=parts.weight)
+        deviation = np.sqrt(_variance(problem, surprise, segments.group) + numeric)
+        second = ratio(1 - categorical * (1 - _IN_SEGMENT), deviation)
+        curves = np.stack([scorer.centre.T, second * factor, second * factor * spread], axis=-1)
+        table = np.ascontiguousarray(first * walk + second * surprise)
+        return Outliers(problem.offsets, table, np.ascontiguousarray(curves))
+
+    def __call__(self, batch: Batch, segment: Ints) -> tuple[Floats, Ints]:
+        """Each row's score, and the columns that add most to it, or -1. Categories come first."""
+        rows, score = batch.rows, np.zeros(len(batch))
+        reasons = np.full((len(batch), REASONS), -1)
+        arrays = self.offsets, self.table, self.curves, rows.points.codes, rows.scaled
+        _score(*arrays, segment % len(self.table), score, reasons, np.empty(REASONS))
+        return score, reasons
+
+
+def _walk(problem: Problem) -> tuple[Floats, Floats]:
+    """How strange each value is, and each column's relevance, which is 1 on average."""
+    count, column, width = problem.total.counts[0], problem.column, len(problem.offsets) - 1
+    if not width:
+        return np.empty(0), np.empty(0)
+    mode = problem.by_column(count[None], np.maximum)[0, column]
+    pull = ratio(1 - count / mode / 2 - mode / problem.total.weight[0] / 2, count)
+    limit = pull * pair_sums(problem.leaves.stats, column, pull)
+    values = sums_by(column, 1.0 * (count > 0), width)
+    relevance = sums_by(column, limit, width) * np.minimum(1, _MANY_VALUES / values)
+    # A value that no row held is as strange as its column's strangest.
+    limit = np.where(count > 0, limit, problem.by_column(limit[None], np.maximum)[0, column])
+    even = np.ones(width)
+    relevance = relevance / relevance.mean() if relevance.any() else even
+    return limit * problem.slot_weight, relevance
+
+
+def _centred(problem: Problem, table: Floats, shares: Floats) -> Floats:
+    """So that each column adds 0 on average."""
+    return np.asarray(table - problem.by_column(table * shares).sum(axis=0)[problem.column])
+
+
+def _variance(problem: Problem, table: Floats, line: Ints) -> float:
+    """Of a row's sum of entries, where `line` gives each leaf's line of the table."""
+    stats = problem.leaves.stats
+    counts = stats.counts.tocoo()
+    entries, shape = table[line[counts.row], counts.col], (len(stats), len(problem.offsets))
+    sums = sparse.csr_array(
+        (counts.data * entries, (counts.row, problem.column[counts.col])), shape
+    )
+    between = (sums.sum(axis=1) ** 2 - (sums**2).sum(axis=1)) / stats.weight
+    return float(max(counts.data @ entries**2 + between.sum(), 0) / stats.weight.sum())
+
+
+@kernel
+def _score(
+    offsets: Ints,
+    table: Floats,
+    curves: Floats,
+    codes: Codes,
+    scaled: Floats,
+    segment: Ints,
+    score: Floats,
+    reasons: Ints,
+    largest: Floats,
+) -> None:
+    for row in range(len(score)):
+        largest[:] = 1e-9
+        for j in range(len(codes)):
+            part = table[segment[row], offsets[j] + codes[j, row]]
+            score[row] += part
+            _rank(part, j, largest, reasons[row])
+        for j in range(len(scaled)):
+            if not np.isnan(scaled[j, row]):
+                curve = curves[segment[row], j]
+                part = curve[1] * (scaled[j, row] - curve[0]) ** 2 - curve[2]
+                score[row] += part
+                _rank(part, len(codes) + j, largest, reasons[row])
+
+
+@inner
+def _rank(part: float, column: int, largest: Floats, reasons: Ints) -> None:
+    for place in range(REASONS):
+        if part > largest[place]:
+            part, largest[place] = largest[place], part
+            column, reasons[place] = reasons[place], column

@@ -1,0 +1,42 @@
+"""Rows that a table holds many times over, though their values make them improbable."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallytree.runtime.arrays import Codes, Floats, Ints
+
+
+class Recurring(NamedTuple):
+    """Rows, along the last axis."""
+
+    copies: Floats
+    """How often each was seen. The first copies can be missed, so it is a lower bound."""
+
+    weight: Floats
+    """Of one copy."""
+
+    codes: Codes  # (categorical columns, rows)
+    numbers: Floats  # (numeric columns, rows), in the user's units
+
+    @staticmethod
+    def none(categorical: int, numeric: int) -> "Recurring":
+        return Recurring(
+            np.empty(0), np.empty(0), np.empty((categorical, 0), np.uint16), np.empty((numeric, 0))
+        )
+
+    def take(self, rows: Any) -> "Recurring":
+        return Recurring._make(array.take(rows, axis=-1) for array in self)
+
+    def joined(self, other: "Recurring") -> "Recurring":
+        return Recurring._make(
+            np.concatenate([self[i], other[i]], axis=-1) for i in range(len(self))
+        )
+
+    def of_columns(self, categorical: Ints, numeric: Ints) -> "Recurring":
+        return self._replace(codes=self.codes[categorical], numbers=self.numbers[numeric])
+
+    def recoded(self, moves: list[Ints]) -> "Recurring":
+        """`moves` gives each column's new code for each old one."""
+        codes = [move[line] for move, line in zip(moves, self.codes, strict=True)]
+        return self._replace(codes=np.array(codes, np.uint16).reshape(self.codes.shape))
