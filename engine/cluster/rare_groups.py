@@ -8,8 +8,8 @@ from scipy import sparse
 
 from tallytree.cluster.fitting import fitting_threads
 from tallytree.cluster.method import RARE_GROUPS, method_named
-from tallytree.cluster.methods.rare.components import scores
-from tallytree.cluster.methods.rare.ranking import LEAST_GAIN, Limits
+from tallytree.cluster.methods.rare.components import LEAST_GAIN, scores
+from tallytree.cluster.methods.rare.ranking import Limits
 from tallytree.cluster.methods.rare.refitting import refitted
 from tallytree.cluster.problem import Options
 from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of

@@ -13,8 +13,12 @@ from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.seeding import Random, seeded
+from tallytree.leaves.stats import membership
 from tallytree.runtime.arrays import Floats, ratio
 from tallytree.runtime.simd import SCORES
+
+LEAST_GAIN = 3.0
+"""Nats a row, after the charges for chance: a group has at least 20 times the expected rows."""
 
 FLOOR = -6.0
 """The least log-density of a number, in scaled units."""
@@ -68,7 +72,16 @@ def background(problem: Problem, least: float, rng: Random) -> Floats:
         group = np.unique(group, return_inverse=True)[1]
     group = family.converge(problem.sums(group, group.max() + 1), 6, 1e-4).group
     sums = problem.sums(group, group.max() + 1)
-    return np.vstack([sums[sums[:, 0] > least], ORDINARY_NOISE * sums.sum(axis=0)])
+    whole = ORDINARY_NOISE * sums.sum(axis=0)
+    large, small = sums[sums[:, 0] > least], sums[(sums[:, 0] <= least) & (sums[:, 0] > 0)]
+    if len(large) and len(small):
+        # A small piece that the search cut off a segment goes back, or it would seem unusual.
+        home = scores(problem, small, family.estimate(large + whole / len(large))).argmax(axis=1)
+        mended = family.estimate(large + membership(home, len(large)) @ small)
+        own = scores(problem, small, family.estimate(small)).diagonal()
+        usual = own - scores(problem, small, mended).max(axis=1) < LEAST_GAIN * small[:, 0]
+        large = large + membership(home[usual], len(large)) @ small[usual]
+    return np.vstack([large, whole])
 
 
 def scores(problem: Problem, lines: Floats, scorer: Scorer) -> Floats:

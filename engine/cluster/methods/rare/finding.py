@@ -8,12 +8,13 @@ from scipy import sparse
 
 from tallytree.cluster.methods.rare.components import (
     GROUP_NOISE,
+    LEAST_GAIN,
     ORDINARY_NOISE,
     Components,
     background,
     scores,
 )
-from tallytree.cluster.methods.rare.ranking import LEAST_GAIN, Candidates, Limits, ranked
+from tallytree.cluster.methods.rare.ranking import Candidates, Limits, ranked
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.errors import require

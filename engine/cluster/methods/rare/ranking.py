@@ -6,12 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from tallytree.cluster.methods.rare.components import GROUP_NOISE, Components, scores
+from tallytree.cluster.methods.rare.components import GROUP_NOISE, LEAST_GAIN, Components, scores
 from tallytree.cluster.scorer import Scorer
 from tallytree.runtime.arrays import Floats, Ints, Mask, ratio
-
-LEAST_GAIN = 3.0
-"""Nats a row, after the charges for chance: a group has at least 20 times the expected rows."""
 
 KIN = 0.5
 """A variant has at least this share of its group's gain, since a weaker one would swamp the group.
