@@ -59,8 +59,8 @@ class Columns:
         ):
             if pa.types.is_run_end_encoded(array.type):
                 array = pc.run_end_decode(array)
-            # A safe cast refuses integers above 2**53, which a float column may well round.
-            safe = not pa.types.is_floating(wanted)
+            # Floats and decimals may round. An integer above 2**53 is likely an ID, which must not.
+            safe = not pa.types.is_floating(wanted) or pa.types.is_integer(value_type(array.type))
             if not coded:
                 return array.cast(wanted, safe=safe)
             values = array.dictionary.cast(wanted, safe=safe)

@@ -85,7 +85,7 @@ class Database:
             except DUCKDB_ERRORS as error:
                 cure = (
                     "Close the other program that has it open."
-                    if "lock" in str(error)
+                    if "set lock" in str(error)
                     else "Check that it is a whole DuckDB file that you have permission to use."
                 )
                 raise TallytreeError(f"Cannot open {label}: {cause_of(error)}. {cure}") from error

@@ -1,7 +1,9 @@
 """DuckDB tables, views and queries as sources."""
 
+import glob
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -82,6 +84,7 @@ def _open(database: Database, table: str | None, query: str | None) -> RelationS
     source.resumable = scan and keeps_order
     source.key = f"{path}::{name}" if path else None
     source.paths = [file for file in catalog.paths.values() if file]
+    source.paths += [] if stored else _named_files(connection, sql)
     if stored:
         source.inputs = [(stored.home, stored.schema, stored.name)]
     else:
@@ -107,6 +110,21 @@ def _table_names(connection: Connection, sql: str) -> set[str]:
         return connection.get_table_names(sql)
     except duckdb.Error:
         return set(re.findall(r"\w+", sql))
+
+
+def _named_files(connection: Connection, sql: str) -> list[str]:
+    """The files that a query, or a view that it may read, could name."""
+    views = connection.sql("SELECT sql FROM duckdb_views() WHERE NOT internal").fetchall()
+    text = "\n".join([sql, *(view for (view,) in views)])
+    quoted = re.findall(r"(['\"])((?:\1\1|(?!\1).)+)\1", text)
+    names = {name.replace(2 * quote, quote) for quote, name in quoted}
+    patterns = (os.path.expanduser(name) for name in names.union(re.findall(r"[\w.]+", text)))  # noqa: PTH111
+    return [
+        path
+        for pattern in patterns
+        if "." in pattern and "\0" not in pattern
+        for path in glob.glob(pattern, recursive=True)  # noqa: PTH207
+    ]
 
 
 def _is_plain_scan(connection: Connection, sql: str) -> bool:

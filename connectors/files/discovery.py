@@ -19,11 +19,18 @@ _PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 _CSV_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}
 _TEXT_SUFFIXES = {".txt", ".data", ".dat", ""}
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_PACKED = {".bz2", ".xz", ".zip", ".lz4", ".snappy", ".deflate", ".7z"}
+_LOGS = {"a Delta": "_delta_log", "a Hudi": ".hoodie", "an Iceberg": "metadata/*.metadata.json"}
+_OTHER_TABLES = {
+    b"Obj\x01": "an Avro file",
+    b"ARROW1": "an Arrow file",
+}
 _FOREIGN = {
+    **_OTHER_TABLES,
+    b'{"': "JSON",
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"SQLite format 3": "an SQLite database",
-    b"ARROW1": "an Arrow file",
     b"\xfd7zXZ": "an xz archive",
     b"BZh91AY": "a bzip2 archive",
 }
@@ -99,28 +106,57 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     real = folder.resolve()
     if real in above:
         return
-    if (folder / "_delta_log").is_dir():
-        raise TallytreeError(
-            f"{str(folder)!r} is a Delta table, whose files include deleted rows. Pass an Arrow "
-            "reader of it, or export it to Parquet."
-        )
     for entry in folder.iterdir():
         if not _is_hidden(entry.name):
             yield from _walk(entry, (*above, real)) if entry.is_dir() else [entry]
 
 
+def _refuse_logged(folder: Path) -> None:
+    """In these formats only a log says which files are live."""
+    for kind, log in _LOGS.items():
+        if any(folder.glob(log)):
+            raise TallytreeError(
+                f"{str(folder)!r} is {kind} table, whose files include deleted rows. Pass an Arrow "
+                "reader of it, or export it to Parquet."
+            )
+
+
 def _tables(paths: Iterator[Path], root: Path, name: str) -> list[DataFile]:
     """The data among these files: a README or a manifest beside the tables is not one."""
     ordered = sorted(paths, key=_natural)
+    for folder in {
+        above for parent in {p.parent for p in ordered} for above in (parent, *parent.parents)
+    }:
+        _refuse_logged(folder)
     files = [_identify(path, root) for path in ordered if path.stat().st_size and path.is_file()]
     parquet = [file for file in files if file.format == "Parquet"]
     text = [file for file in files if file.format == "CSV"]
     csv = [file for file in text if _suffix(file.path) in _CSV_SUFFIXES]
+    for file in text:
+        _refuse_unread_table(Path(file.path))
     if tables := parquet + csv or [f for f in text if _suffix(f.path) in _TEXT_SUFFIXES]:
         return tables
     if files and Path(name).is_dir():
         raise TallytreeError(f"There are no Parquet or CSV files in {name!r}. Name the file.")
     return files
+
+
+def _refuse_unread_table(path: Path) -> None:
+    """Rows in a format that is not read must not be skipped as a README is."""
+    *inner, last = [suffix.lower() for suffix in path.suffixes] or [""]
+    if last in _PACKED and not _CSV_SUFFIXES.isdisjoint(inner[-1:]):
+        raise TallytreeError(f"{str(path)!r} is packed as {last}. Unpack it, or use gzip or zstd.")
+    if _head(path).startswith(tuple(_OTHER_TABLES)) or _is_orc(path):
+        refuse_foreign(str(path))
+
+
+def _is_orc(path: Path) -> bool:
+    """A header can begin with these letters too, but ORC has them again before its last byte."""
+    if not _head(path).startswith(b"ORC"):
+        return False
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 4, 1))
+        return file.read(3) == b"ORC"
 
 
 def _natural(path: Path) -> list[tuple[list[str | int], str]]:
@@ -163,9 +199,9 @@ def is_duckdb(path: Path) -> bool:
 def refuse_foreign(path: str) -> None:
     """Name the formats that people mistake for tables, which would be read as garbled text."""
     head = _head(Path(path))
-    for magic, kind in _FOREIGN.items():
-        if head.startswith(magic):
-            raise TallytreeError(f"{path!r} is {kind}. Save the table as Parquet or CSV.")
+    kinds = [kind for magic, kind in _FOREIGN.items() if head.startswith(magic)]
+    if kinds := kinds or ["an ORC file"] * _is_orc(Path(path)):
+        raise TallytreeError(f"{path!r} is {kinds[0]}. Save the table as Parquet or CSV.")
 
 
 def _partition(path: Path, root: Path) -> dict[str, str | None]:

@@ -22,6 +22,7 @@ from tallytree.runtime.arrays import memory_pool
 
 _PIECE_ROWS = 65_536  # Smaller row groups are joined into runs of up to this many rows.
 _BUFFER_BYTES = 8 << 20  # For all columns. Without a buffer, pyarrow loads whole chunks.
+_INT96_UNIT = "us"  # In nanoseconds, Spark's dates beyond 2262 wrap around.
 _DICTIONARY_VALUES = 100_000  # For each column.
 _DICTIONARY_BYTES = 16 << 20  # For all columns together.
 
@@ -37,7 +38,7 @@ class _Footer(NamedTuple):
 def _footer(path: str, stamp: tuple[int, int]) -> _Footer:
     """The last footers are kept, or a file of n row groups would parse its footer n times."""
     with pa.OSFile(path) as handle:
-        file = pq.ParquetFile(handle)
+        file = pq.ParquetFile(handle, coerce_int96_timestamp_unit=_INT96_UNIT)
         leaves: dict[str, list[int]] = {}
         for index, (name, *_) in enumerate(file.reader.column_paths):
             leaves.setdefault(name, []).append(index)
@@ -175,6 +176,7 @@ class ParquetPiece(Piece):
                 metadata=footer.metadata,
                 read_dictionary=[footer.leaves[name][0] for name in coded],
                 pre_buffer=False,
+                coerce_int96_timestamp_unit=_INT96_UNIT,
                 buffer_size=max(_BUFFER_BYTES // max(len(leaves), 8), 4096),
                 page_checksum_verification=True,
                 arrow_extensions_enabled=True,
