@@ -1,11 +1,13 @@
 """The public face of a summary."""
 
+import threading
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, Self, Unpack
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +50,15 @@ class Moments(NamedTuple):
     mean: float
     variance: float
     """Of the population: the squared deviations over n."""
+
+
+_LOCKS: "WeakKeyDictionary[Summary, threading.Lock]" = WeakKeyDictionary()
+"""Kept apart from the summaries, which could not be copied or pickled with a lock in them."""
+
+
+def _turn(summary: "Summary") -> threading.Lock:
+    """Updates from several threads take turns, or the last to finish would undo the others."""
+    return _LOCKS.setdefault(summary, threading.Lock())
 
 
 class Summary:
@@ -288,7 +299,11 @@ class Summary:
         >>> tt.summarize("sales.parquet").update("january.parquet").n_rows
         3000
         """
-        with open_source(source, **reading) as opened, ThreadPool(threads) as thread_pool:
+        with (
+            open_source(source, **reading) as opened,
+            ThreadPool(threads) as thread_pool,
+            _turn(self),
+        ):
             self._state = Run(self._state, opened).finish(thread_pool, executor, progress)
         return self
 

@@ -164,7 +164,7 @@ class SummaryBuilder:
             np.append(OTHER_CODE, positions(theirs.coded, mine.coded) + 1)
             for mine, theirs in zip(self.dictionaries, other.dictionaries, strict=True)
         ]
-        self.sketch = self.sketch.join(other.sketch, self.budget.sketch_rows)
+        self.sketch = self.sketch.join(other.sketch.redrawn(self.position), self.budget.sketch_rows)
         self.refit()
         count = other.tree.n_leaves
         moments = other.tree.leaves.features.moments[:, :count].copy()

@@ -4,13 +4,14 @@ The scale follows the sample as rows arrive. So it is right for a table that is 
 column, for a stream that cannot be read twice, and after an update or a merge.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from tallytree.encoding.scale import KNEE, Scale
 from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.priorities import priorities
 
 ScaleName = Literal["standard", "mad", "none"]
 
@@ -55,6 +56,14 @@ class Sketch:
             np.fmin(self.low, other.low),
             np.fmax(self.high, other.high),
         )
+
+    def redrawn(self, position: int) -> "Sketch":
+        """The same rows, with priorities drawn anew as if they began at that row number.
+
+        Every summary numbers its rows from 0, so in a merge their priorities would otherwise tie.
+        """
+        least = np.maximum(self.weight, self.priority_threshold)
+        return replace(self, priority=priorities(position, least))
 
     def differs_from(self, other: "Sketch") -> bool:
         """Whether some column of the other's last rows falls unevenly into this one's quarters."""

@@ -45,10 +45,11 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
         for span, scores in plain.scores(batch) if plain else ():
             top[span] = posterior(scores)[1]
         weights, labels = batch.rows.weight, segments.label_of[best]
-        totals = np.array([len(batch), weights.sum(), top @ weights, weights[labels < 0].sum()])
+        sums = weights.sum(), weights @ weights, top @ weights, weights[labels < 0].sum()
+        totals = np.array([len(batch), np.count_nonzero(weights % 1), *sums])
         return totals, _cells(labels, weights, batch.extra, classes) if extra else {}
 
-    totals = np.zeros(4)
+    totals = np.zeros(6)
     cells: Counter[tuple[int, Any]] = Counter()
     for more, found in scanner(
         replace(active, layout=replace(active.layout, plan=plan)), work, extra
@@ -59,14 +60,16 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
             raise TallytreeError(
                 f"{label!r} has over {MOST_CLASSES:,} values. Name a column of classes."
             )
-    rows, total, score, unlabelled = totals.tolist()
+    rows, fractional, total, squares, score, unlabelled = totals.tolist()
     if not total:
         raise no_rows(source.label)
     result: dict[str, Any] = {"rows": int(rows), "unlabelled_share": unlabelled / total}
     if objective := segments.method.objective:
         result[objective] = (score if segments.method.probabilistic else -score) / total
     result["silhouette"] = silhouette(segments)
-    return result | (agreement(_matrix(cells)) if extra else {})
+    # The Rand index counts pairs of rows, so it needs weights that are in rows.
+    unit = total / squares if fractional else 1.0
+    return result | (agreement(_matrix(cells) * unit) if extra else {})
 
 
 def _cells(labels: np.ndarray, weights: Floats, extra: pa.RecordBatch, classes: Plan) -> Any:

@@ -1,11 +1,12 @@
 """The JIT settings of every kernel, and the key under which numba caches it."""
 
 import hashlib
+import inspect
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -27,7 +28,11 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # numba checks only the kernel's own file for changes, not the files of what it calls.
     function.__qualname__ += "_" + _digest(function.__module__)
-    return cast(Function, numba.njit(cache=True, **_SETTINGS)(function))
+    compiled = numba.njit(**_SETTINGS)(function)
+    # With no folder to write to, as in a read-only container, every process compiles for itself.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:
@@ -44,7 +49,7 @@ def inner(function: Function) -> Function:
 @cache
 def _digest(module: str) -> str:
     """A hash of a module's source and of all that it imports from its own package."""
-    source = Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
+    source = inspect.getsource(sys.modules[module])
     package = module.partition(".")[0]
     digest = hashlib.sha256(f"{source}{numba.config.BOUNDSCHECK}".encode())
     for origin, names in re.findall(rf"^from ({package}\S*) import (.*)", source, re.MULTILINE):

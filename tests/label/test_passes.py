@@ -82,3 +82,15 @@ def test_measuring_other_rows_changes_no_label():
     measured = model.measure(january)
     assert measured.sizes == {0: 2, 1: 8}
     assert (measured.predict(january) == model.predict(january)).all()
+
+
+def test_the_rand_index_is_the_same_at_any_scale_of_fractional_weights():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(2, size=400)
+    columns = {"a": kind.astype(str), "class": kind ^ (rng.random(400) < 0.1)}
+    model = tt.summarize(
+        pa.table(columns | {"w": np.ones(400)}), categorical=["a"], exclude="class", weight="w"
+    ).cluster(2)
+    for weight in (1 / 400, 0.5, 2.5):
+        found = model.evaluate(pa.table(columns | {"w": np.full(400, weight)}), label="class")
+        assert found["ari"] == pytest.approx(metrics.adjusted_rand_score(kind, columns["class"]))
