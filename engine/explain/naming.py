@@ -123,6 +123,10 @@ def automatic_name(
         return name
     nulls = null_columns(found)
     rest = [f for f in chosen if f.trait.column not in nulls]
+    if nulls and not rest and segments.method.rare:
+        # Many rare groups lack the same columns.
+        others = (f for f in found if f.trait.column not in nulls)
+        rest = sorted(others, key=lambda f: -f.trait.strength)[:2]
     parts = [f"{joined([short(name) for name in nulls])} missing"] if nulls else []
     parts += [f.phrase for f in rest if f.share >= 0.5]
     if leanings := [f.phrase for f in rest if f.share < 0.5]:

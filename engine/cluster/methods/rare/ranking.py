@@ -20,8 +20,8 @@ _SAME_ODDITY = 0.35
 _VARIANTS = 8
 """The most components of one group."""
 
-_OF_ONE_ODDITY = 3
-"""The most groups that share an oddity, and are not otherwise alike."""
+_ONE_ODDITY, _OF_ONE_ODDITY = 0.7, 3
+"""Groups that are not otherwise alike have one oddity from this share on; so many are listed."""
 
 _MARGIN = 0.25
 """The share of a group's gain that a row must have in order to join it."""
@@ -86,7 +86,7 @@ def ranked(
             continue
         shared = np.minimum(oddity[candidate], oddity[leaders]).sum(axis=1)
         shared = ratio(shared, np.maximum(oddity[candidate].sum(), oddity[leaders].sum(axis=1)))
-        same = np.count_nonzero(shared >= _SAME_ODDITY)
+        same = np.count_nonzero(shared >= _ONE_ODDITY)
         alike = affinity[candidate, leaders] > -KIN * gains[leaders]
         shared *= alike & (gains[candidate] >= KIN * gains[leaders])
         if shared.max(initial=0) >= _SAME_ODDITY:
