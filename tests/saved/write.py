@@ -40,8 +40,11 @@ if __name__ == "__main__":
         summary = tt.summarize(rows, max_leaves=24, **options)
         summary.save(folder / f"{name}.tally")
         (folder / f"{name}.json").write_text(json.dumps({"leaves": summary.leaves().to_pydict()}))
+    ringed = rows.take([*range(300), *[0] * 15])
+    models = {"rare": tt.summarize(ringed, columns=TEXTS + NUMBERS).rare_groups(max_share=0.1)}
     for name, (origin, options) in MODELS.items():
         model = tt.load(folder / f"{origin}.tally").cluster(**options)
-        model = (model.measure(rows) if origin == "mixed" else model).rename({0: "a given name"})
-        model.save(folder / f"{name}.model")
+        models[name] = model.measure(rows) if origin == "mixed" else model
+    for name, model in models.items():
+        model.rename({0: "a given name"}).save(folder / f"{name}.model")
         (folder / f"{name}.json").write_text(json.dumps({"labels": model.predict(rows).tolist()}))
