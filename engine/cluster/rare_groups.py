@@ -66,7 +66,9 @@ def rare_groups(
 def refitted_groups(groups: Segments, rows: GroupStats) -> Segments:
     """Fit the groups to the rows in or near them, and drop those that turn out ordinary."""
     problem, limits = groups.problem, Limits(**groups.details["limits"])
-    scorer, owner, sizes, gains = refitted(problem.of_stats(rows), groups.scorer, groups.owner)
+    scorer, owner, sizes, gains = refitted(
+        problem.of_stats(rows), groups.scorer, groups.owner, groups.details["gains"]
+    )
     group = owner[scores(problem, problem.sufficient, scorer).argmax(axis=1)]
     details = groups.details | {"gains": gains}
     fitted = replace(groups, scorer=scorer, owner=owner, group=group, details=details)

@@ -10,11 +10,13 @@ from tallytree.cluster.scorer import Scorer
 from tallytree.leaves.stats import membership
 from tallytree.runtime.arrays import Floats, Ints, sums_by
 
-_ROUNDS = 6
+_ROUNDS = 3
 _FEWEST = 3
 
 
-def refitted(rows: Problem, scorer: Scorer, owner: Ints) -> tuple[Scorer, Ints, Floats, Floats]:
+def refitted(
+    rows: Problem, scorer: Scorer, owner: Ints, first_gains: Floats
+) -> tuple[Scorer, Ints, Floats, Floats]:
     """`rows` are those in or near the groups. Gives the scorer, its components' owners, and each
     group's rows and gain. The ordinary components stay as they are."""
     family, moments, count = Components(rows), rows.leaves.stats.moments, int(owner.max()) + 1
@@ -43,7 +45,9 @@ def refitted(rows: Problem, scorer: Scorer, owner: Ints) -> tuple[Scorer, Ints, 
         lead = np.zeros(count)
         np.maximum.at(lead, owner, gains)
         kept = (sums[:, 0] >= _FEWEST) & (gains >= KIN * lead[owner])
-        groups = with_margin(family.noisy(trimmed[kept], GROUP_NOISE), gains[kept])
+        # If the margin fell with the gain, each stray row would let in more.
+        margin = np.maximum(gains, first_gains[owner])[kept]
+        groups = with_margin(family.noisy(trimmed[kept], GROUP_NOISE), margin)
         owner = owner[kept]
     owners = np.append(np.full(len(ordinary), -1), owner)
     return ordinary.joined(groups), owners, sums_by(owner, sums[kept, 0], count), lead
