@@ -59,14 +59,22 @@ class Columns:
         ):
             if pa.types.is_run_end_encoded(array.type):
                 array = pc.run_end_decode(array)
-            # Floats and decimals may round. An integer above 2**53 is likely an ID, which must not.
-            safe = not pa.types.is_floating(wanted) or pa.types.is_integer(value_type(array.type))
             if not coded:
-                return array.cast(wanted, safe=safe)
-            values = array.dictionary.cast(wanted, safe=safe)
+                return _widened(array, wanted)
+            values = _widened(array.dictionary, wanted)
             if keep_codes:
                 return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
             return values.take(array.indices)
+
+
+def _widened(values: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """Floats and decimals may round. An integer may be an ID, and must keep its value."""
+    if not pa.types.is_floating(wanted):
+        return values.cast(wanted)
+    rounded = values.cast(wanted, safe=False)
+    if pa.types.is_integer(values.type) and not rounded.cast(values.type).equals(values):
+        raise pa.ArrowInvalid("some of its integers have too many digits for that")
+    return rounded
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
