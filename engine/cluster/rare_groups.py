@@ -60,7 +60,7 @@ def rare_groups(
         (None,) * count,
         fit.details,
     )
-    return within_limits(found)
+    return only(found, limits.allow(stats.weight * problem.unit))
 
 
 def refitted_groups(groups: Segments, rows: GroupStats) -> Segments:
@@ -73,11 +73,6 @@ def refitted_groups(groups: Segments, rows: GroupStats) -> Segments:
     details = groups.details | {"gains": gains}
     fitted = replace(groups, scorer=scorer, owner=owner, group=group, details=details)
     return only(fitted, limits.allow(sizes) & (gains >= LEAST_GAIN))
-
-
-def within_limits(groups: Segments, empty_only: bool = False) -> Segments:
-    rows = groups.stats.weight * groups.problem.unit
-    return only(groups, rows > 0 if empty_only else Limits(**groups.details["limits"]).allow(rows))
 
 
 def only(groups: Segments, kept: Mask) -> Segments:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tallytree.cluster.rare_groups import refitted_groups, within_limits
+from tallytree.cluster.rare_groups import only, refitted_groups
 from tallytree.cluster.segments import Segments
 from tallytree.label.labeller import Labeller
 from tallytree.label.passes import Passes, Tally
@@ -36,7 +36,7 @@ class RareRefinement:
         yield (measuring := Measuring(self.groups, self.groups.scorer, None, self._passes))
         self.groups = with_stats(self.groups, measuring.result().stats)
         if self._refit:
-            self.groups = within_limits(self.groups, empty_only=True)
+            self.groups = only(self.groups, self.groups.stats.weight > 0)
 
 
 class _Nearby:
