@@ -27,7 +27,8 @@ from tallytree.leaves.stats import Leaves
 from tallytree.runtime.threads import ThreadPool
 
 SMALLEST = 0.015
-"""A model with a smaller share in a natural or asked-for segment stays: a sample would lose it."""
+"""A model with a smaller share in a natural or asked-for segment stays: a sample would lose it.
+Nor can a sample show a far smaller natural segment that the leaves of all the rows do not."""
 
 MOST_SEGMENTS = 16
 
@@ -55,6 +56,8 @@ def searched_again(
     sample = rows.as_leaves(moved.active)
     problem = Problem(sample, segments.ignores_nulls, discount=True)
     family, least = LatentClasses(problem), least_weight(segments.options["min_size"], leaves)
+    if choice and choice["natural"]:
+        least = max(least, SMALLEST / 3 * leaves.evidence)
     options = Options(
         thread_pool, segments.options["seed"], min_size=least * sample.evidence / leaves.evidence
     )
