@@ -208,11 +208,11 @@ def summarize(
                 log.warning("%r is finished already.", str(path))
                 return Summary(start)
         else:
-            start = State(plan, SummaryBuilder.empty(settings, plan))
+            start = State(SummaryBuilder.empty(settings, plan))
         saver = stack.enter_context(Checkpoints(path, start, checkpoint_every)) if path else None
         state = Run(start, opened, resumed).finish(thread_pool, executor, progress, saver)
         del start
-        if not state.view().weight:
+        if not state.builder.weight:
             raise no_rows(opened.label, " of a weight above 0" if state.n_rows else "")
         if path:
             save_state(path, state)

@@ -79,25 +79,24 @@ class Summary:
     @property
     def total_weight(self) -> float:
         """The sum of the row weights; `n_rows` where there are none."""
-        return self._state.view().weight
+        return self._state.builder.weight
 
     @property
     def n_leaves(self) -> int:
         """The rows of the reduced database."""
-        return self._state.view().tree.n_leaves
+        return self._state.builder.rule.n_leaves
 
     @property
     def nbytes(self) -> int:
         """The size of all that the summary holds. It never passes `memory`."""
-        self._state.view()
-        return self._state.nbytes
+        return self._state.builder.nbytes
 
     @property
     def plan(self) -> Plan:
         """Each column's role and the reason. A column is left out while it is constant."""
-        plan, builder = self._state.plan, self._state.view()
+        plan, builder = self._state.plan, self._state.builder
         varies = {
-            column.name: len(dictionary.values) > 1 or builder.code_totals(j)[0] > 0
+            column.name: len(dictionary.values) > 1 or builder.rule.code_totals(j)[0] > 0
             for j, (column, dictionary) in enumerate(
                 zip(plan.having(CATEGORICAL), builder.dictionaries, strict=True)
             )
@@ -122,8 +121,10 @@ class Summary:
     @property
     def pooled(self) -> dict[str, float]:
         """For each column with too many values, the rows that the leaves count as one value."""
-        builder, categorical = self._state.view(), self._state.plan.having(CATEGORICAL)
-        rows = as_counts(np.array([builder.code_totals(j)[0] for j in range(len(categorical))]))
+        builder, categorical = self._state.builder, self._state.plan.having(CATEGORICAL)
+        rows = as_counts(
+            np.array([builder.rule.code_totals(j)[0] for j in range(len(categorical))])
+        )
         return {column.name: n for column, n in zip(categorical, rows.tolist(), strict=True) if n}
 
     def info(self) -> dict[str, Any]:
@@ -139,7 +140,7 @@ class Summary:
         >>> tt.summarize("sales.parquet").info()["n_rows"]
         1500
         """
-        state, rule = self._state, self._state.view().rule
+        state, rule = self._state, self._state.builder.rule
         return {
             "kind": "summary",
             "n_rows": self.n_rows,
@@ -157,7 +158,7 @@ class Summary:
 
     def _all_leaves(self) -> Leaves:
         """The tree's leaves, with the constant columns too."""
-        builder = self._state.view()
+        builder = self._state.builder
         values = tuple(dictionary.coded for dictionary in builder.dictionaries)
         layout = Layout(
             self._state.plan,
@@ -167,7 +168,7 @@ class Summary:
             builder.sketch.high,
             self._state.settings.scale,
         )
-        stats = GroupStats.of(builder.tree.leaves, builder.tree.n_leaves)
+        stats = GroupStats(*builder.rule.totals())
         evidence = builder.weights.evidence(self._state.plan.weight_kind)
         return Leaves(layout, stats, self.n_rows, evidence)
 
@@ -222,8 +223,8 @@ class Summary:
         >>> sorted(tt.summarize("sales.parquet").value_counts("plan"))
         ['basic', 'free', 'pro']
         """
-        j, builder = self._position(column, CATEGORICAL, "moments"), self._state.view()
-        dictionary, code_totals = builder.dictionaries[j], builder.code_totals(j)
+        j, builder = self._position(column, CATEGORICAL, "moments"), self._state.builder
+        dictionary, code_totals = builder.dictionaries[j], builder.rule.code_totals(j)
         values, totals = dictionary.values.to_pylist(), dictionary.totals(code_totals)
         if (forgotten := code_totals[0] - dictionary.pooled.sum()) > 1e-13 * code_totals[0]:
             values, totals = [*values, OTHER], np.append(totals, forgotten)
@@ -261,7 +262,6 @@ class Summary:
         """
         state = self._state
         state.builder.check()
-        state.view().check()
         if state.plan.weight is None:
             require(self.total_weight == self.n_rows, "the leaves hold every row once")
         require(self.nbytes <= state.settings.memory, "the summary fits its memory budget")
@@ -367,7 +367,7 @@ class Summary:
     ) -> Model:
         leaves = self._all_leaves()
         categorical, _, numeric = leaves.positions(plan.read)
-        recurring = self._state.view().watch.kept.of_columns(categorical, numeric)
+        recurring = self._state.builder.watch.kept.of_columns(categorical, numeric)
         return Model(rare_groups(leaves.under(plan), recurring, top, min_rows, max_share, seed))
 
     def cluster(

@@ -158,7 +158,7 @@ def test_a_large_tree_goes_on_in_a_new_process(tmp_path):
     pq.write_table(table.slice(50_001), tmp_path / "rest.parquet")
     script = "import tallytree as tt; tt.load('s.tally').update('rest.parquet').save('s.tally')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert tt.load(tmp_path / "s.tally").leaves() == tt.summarize(table, max_leaves=26_000).leaves()
+    assert tt.load(tmp_path / "s.tally").leaves() == half.update(table.slice(50_001)).leaves()
 
 
 def test_ids_constants_and_postcodes():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallytree.runtime.arrays import Floats, Int32s, Ints, Singles
+from tallytree.runtime.arrays import Floats, Int32s, Ints, Singles, blank, grid, padded
 from tallytree.runtime.jit import inner, kernel, step, uint32
 
 SEEN, MEAN, SQUARES, SCALED_MEAN, SCALED_SQUARES = range(5)
@@ -23,6 +23,11 @@ class Features(NamedTuple):
     stretch: Floats  # (columns,): coordinates per scaled unit, the root of the column's weight
     moments: Floats  # (columns, entries, FIELDS)
     centres: Singles  # (columns, entries): the means as coordinates; NaN where none was seen
+
+
+def new_features(stretch: Floats, entries: int) -> Features:
+    moments = np.zeros((len(stretch), padded(entries), FIELDS))
+    return Features(stretch, moments, grid(len(stretch), entries, np.float32))
 
 
 @inner
@@ -84,15 +89,74 @@ def add_entries(
         find_centre(features, j, entry)
 
 
-@inner
-def tally_column(
-    features: Features, j: int, raw: Floats, scaled: Floats, weight: Floats, entry: Int32s
+def add_rows(
+    features: Features,
+    columns: Ints,
+    raw: Floats,
+    scaled: Floats,
+    weight: Floats,
+    entry: Int32s,
+    count: int,
 ) -> None:
-    """Take in column j of every row whose entry is not negative. Centres go stale."""
-    cells, values, scaled_values = features.moments[j], raw[j], scaled[j]
-    for row in range(len(entry)):
-        if entry[row] >= 0 and not np.isnan(values[row]):
-            _shift(cells[uint32(entry[row])], weight[row], values[row], scaled_values[row])
+    """Take in some columns of every row whose entry is not negative. Centres go stale."""
+    sums = blank((count, 8), np.float64)
+    sums[:] = 0
+    _add_rows(features.moments, columns, raw, scaled, weight, entry, sums)
+
+
+@kernel
+def _add_rows(
+    moments: Floats,
+    columns: Ints,
+    raw: Floats,
+    scaled: Floats,
+    weight: Floats,
+    entry: Int32s,
+    sums: Floats,
+) -> None:
+    """Sums of powers are taken around each entry's first value. That needs no division for each
+    row, and is stable, since the first value is one of those whose spread is measured."""
+    for j in columns:
+        values, scaled_values = raw[j], scaled[j]
+        for row in range(len(entry)):
+            if entry[row] >= 0 and not np.isnan(values[row]):
+                cell, own = sums[uint32(entry[row])], weight[row]
+                if cell[SEEN] == 0:
+                    cell[FIELDS], cell[FIELDS + 1] = values[row], scaled_values[row]
+                gap, scaled_gap = values[row] - cell[FIELDS], scaled_values[row] - cell[FIELDS + 1]
+                cell[SEEN] += own
+                cell[MEAN] += own * gap
+                cell[SQUARES] += own * gap * gap
+                cell[SCALED_MEAN] += own * scaled_gap
+                cell[SCALED_SQUARES] += own * scaled_gap * scaled_gap
+        for index in range(len(sums)):
+            cell = sums[index]
+            if cell[SEEN] > 0:
+                for first, mean in ((FIELDS, MEAN), (FIELDS + 1, SCALED_MEAN)):
+                    shift = cell[mean] / cell[SEEN]
+                    cell[mean + 1] = max(cell[mean + 1] - shift * cell[mean], 0.0)
+                    cell[mean] = cell[first] + shift
+                _join(moments[j, index], cell)
+                for field in range(FIELDS):
+                    cell[field] = 0.0
+
+
+def regroup(features: Features, order: Ints, starts: Ints, columns: Ints) -> None:
+    """In some columns, make entry i the sum of order[starts[i] : starts[i + 1]]."""
+    _regroup(features, order, starts, columns, np.empty((len(order), FIELDS)))
+
+
+@kernel
+def _regroup(features: Features, order: Ints, starts: Ints, columns: Ints, old: Floats) -> None:
+    for j in columns:
+        cells = features.moments[j]
+        for entry in range(len(old)):
+            for field in range(FIELDS):
+                old[entry, field], cells[entry, field] = cells[entry, field], 0.0
+        for entry in range(len(starts) - 1):
+            for source in order[starts[entry] : starts[entry + 1]]:
+                _join(cells[entry], old[source])
+            find_centre(features, j, entry)
 
 
 @inner

@@ -1,35 +1,42 @@
-"""The dictionaries, scale and tree of a summary, which take in blocks and other summaries."""
+"""The dictionaries, scale and tree of a summary, which take in blocks and other summaries.
+
+Blocks come in epochs. For an epoch the builder publishes a guide, with which other threads encode
+and route blocks ahead of their turn. It then takes each in turn, and routes it again only if the
+guide has changed. So the result is what one thread would give.
+"""
 
 import copy
-from dataclasses import dataclass, field
-from math import log
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.builder.settings import Budget, Settings, fair_share
+from tallytree.builder.guide import Arrival, Encoded, Guide, Routed, Uncoded
+from tallytree.builder.settings import Budget, Settings
+from tallytree.builder.vocabulary import Coming, Vocabulary
 from tallytree.builder.watch import Chances, Watch
 from tallytree.builder.weights import WeightTotals
 from tallytree.cmtree.mismatch import runs_of
-from tallytree.encoding.blocks import Block, distinct, pack
-from tallytree.encoding.codes import OTHER_CODE, Coding, offsets_of, positions, translate
+from tallytree.cmtree.sparse import Logged
+from tallytree.encoding.blocks import Block
+from tallytree.encoding.codes import OTHER_CODE, positions
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TYPES, Plan
-from tallytree.encoding.dictionary import Dictionary
-from tallytree.encoding.scale import Scale, identity, rescale, scale_columns
+from tallytree.encoding.dictionary import Dictionary, sizes_of
+from tallytree.encoding.scale import Scale, identity, rescale
 from tallytree.encoding.sketch import Sketch
 from tallytree.errors import TallytreeError, require
 from tallytree.leaves.recurring import Recurring
-from tallytree.runtime.arrays import Floats, Ints, blank, sums_by
-from tallytree.runtime.priorities import priorities
+from tallytree.runtime.arrays import Floats, Int32s, Ints, Mask, ratio, sums_by
 from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.balanced import Balanced
-from tallytree.tree.check import check_tree
-from tallytree.tree.entries import Points, Rows
-from tallytree.tree.nodes import Shape, Tree, new_tree
-from tallytree.tree.paper import Paper
-from tallytree.tree.rule import InsertionRule
-
-RULES: dict[str, type[InsertionRule]] = {"balanced": Balanced, "paper": Paper}
+from tallytree.tree.drift import DRIFT, drifted, in_turns
+from tallytree.tree.paper.rule import Paper
+from tallytree.tree.route import Routes
+from tallytree.tree.rule import Metric
+from tallytree.tree.tally import Totals
 
 MOST_WEIGHT = 2**53
 """Counts are exact below this."""
@@ -37,13 +44,11 @@ MOST_WEIGHT = 2**53
 NUMERIC_WEIGHT = 0.5
 """Two random values of a standardized column then lie one mismatch apart."""
 
-REFIT, DRIFT_REFIT = 3.0, 1.25
-"""The scale is fitted anew whenever the rows have grown by a factor: the second if they drift."""
 
-
-def empty_tree(plan: Plan, shape: Shape, offsets: Ints) -> Tree:
+def empty_rule(budget: Budget, plan: Plan, offsets: Ints) -> Balanced | Paper:
     stretch = np.sqrt(NUMERIC_WEIGHT * plan.tree_weights(NUMERIC))
-    return new_tree(shape, offsets, stretch, runs_of(plan.tree_weights(CATEGORICAL)))
+    metric = Metric(runs_of(plan.tree_weights(CATEGORICAL)), stretch)
+    return (Paper if budget.settings.rule == "paper" else Balanced).empty(budget, metric, offsets)
 
 
 def new_watch(budget: Budget) -> Watch:
@@ -52,166 +57,167 @@ def new_watch(budget: Budget) -> Watch:
 
 
 @dataclass
+class _Held:
+    """The epoch's columns in which some value had no code. They are counted when it ends, so
+    that a value which wins a code by its rows in the epoch is counted under it."""
+
+    columns: dict[int, list[tuple[Uncoded, Int32s, Floats]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    nbytes: int = 0
+
+    def add(self, uncoded: dict[int, Uncoded], entry: Int32s, weight: Floats) -> None:
+        for j, column in uncoded.items():
+            if entry.min() < 0:
+                column = column._replace(weight=sums_by(column.indices, weight * (entry >= 0)))
+            self.columns[j].append((column, entry, weight))
+            self.nbytes += column.indices.nbytes + int(sizes_of(column.values).sum())
+        self.nbytes += bool(uncoded) * (entry.nbytes + weight.nbytes)
+
+    def seen(self) -> dict[int, tuple[pa.Array, Floats]]:
+        return {
+            j: (
+                pa.concat_arrays([column.values for column, *_ in blocks]),
+                np.concatenate([column.weight for column, *_ in blocks]),
+            )
+            for j, blocks in self.columns.items()
+        }
+
+    def coded(self, j: int, codes: np.ndarray) -> list[Logged]:
+        """`codes` has a code for each of the values that were `seen`."""
+        ends = np.cumsum([len(column.values) for column, *_ in self.columns[j]])
+        pairs = zip(self.columns[j], np.split(codes, ends[:-1]), strict=True)
+        return [Logged(entry, own.take(c.indices), weight) for (c, entry, weight), own in pairs]
+
+
+@dataclass
 class SummaryBuilder:
     budget: Budget
-    dictionaries: list[Dictionary]
+    vocabulary: Vocabulary
     sketch: Sketch
     scale: Scale
-    rule: InsertionRule
+    rule: Balanced | Paper
     watch: Watch
     plan: Plan
     position: int = 0
     """The rows taken in, those of weight 0 too."""
 
     weights: WeightTotals = field(default_factory=WeightTotals)
-    codings: dict[int, Coding] = field(default_factory=dict)
-    """Those of the columns that the last block used. The thread that packs blocks reads them."""
+    settled: bool = True
+    """Whether the leaves hold every row that was taken in."""
+
+    guide: Guide | None = None
+    """Other threads read it. It is None until the epoch's first block."""
+
+    _held: _Held = field(default_factory=_Held)
 
     @staticmethod
     def empty(settings: Settings, plan: Plan) -> "SummaryBuilder":
         budget = Budget.of(settings, plan)
         dictionaries = [Dictionary(pa.array([], TYPES[c.kind])) for c in plan.having(CATEGORICAL)]
-        tree = empty_tree(
-            plan, budget.shape(budget.n_categorical), np.arange(budget.n_categorical + 1)
-        )
-        sketch = Sketch.of(np.empty((budget.n_numeric, 0)), np.empty(0), np.empty(0))
         return SummaryBuilder(
             budget,
-            dictionaries,
-            sketch,
+            Vocabulary(budget, dictionaries),
+            Sketch.of(np.empty((budget.n_numeric, 0)), np.empty(0), np.empty(0)),
             identity(budget.n_numeric),
-            RULES[settings.rule](tree),
+            empty_rule(budget, plan, np.arange(budget.n_categorical + 1)),
             new_watch(budget),
             plan,
         )
 
     def copy(self) -> "SummaryBuilder":
-        dictionaries = [copy.copy(dictionary) for dictionary in self.dictionaries]
-        rule = copy.deepcopy(self.rule)
-        return SummaryBuilder(
-            self.budget,
-            dictionaries,
-            self.sketch,
-            self.scale,
-            rule,
-            copy.deepcopy(self.watch),
-            self.plan,
-            self.position,
-            self.weights,
+        """Of a settled builder, without what only the next block would use."""
+        return replace(
+            self,
+            vocabulary=self.vocabulary.copy(),
+            rule=self.rule.copy(),
+            watch=copy.deepcopy(self.watch),
+            guide=None,
+            _held=_Held(),
         )
 
-    def at_rest(self) -> "SummaryBuilder":
-        """Let go of what only the next block would use."""
-        self.codings.clear()
-        return self
-
     def check(self) -> None:
-        check_tree(self.tree, exact_inner=isinstance(self.rule, Paper))
+        self.rule.check()
+        self.check_dictionaries()
+
+    def check_dictionaries(self) -> None:
         for j, dictionary in enumerate(self.dictionaries):
-            pooled, pool = dictionary.pooled, self.code_totals(j)[OTHER_CODE]
+            pooled, pool = dictionary.pooled, self.rule.code_totals(j)[OTHER_CODE]
             require((pooled >= 0).all() and pooled.sum() <= pool * (1 + 1e-9), "pooled rows add up")
 
     @property
-    def tree(self) -> Tree:
-        return self.rule.tree
+    def dictionaries(self) -> list[Dictionary]:
+        return self.vocabulary.dictionaries
 
     @property
     def weight(self) -> float:
-        return float(self.tree.leaves.weight.sum())
+        return self.weights.total
 
     @property
     def nbytes(self) -> int:
-        words = sum(int(dictionary.sizes.sum()) for dictionary in self.dictionaries)
-        return self.tree.nbytes + words + self.sketch.nbytes + self.watch.nbytes
+        return self.rule.nbytes + self.vocabulary.nbytes + self.sketch.nbytes + self.watch.nbytes
 
-    def code_totals(self, j: int) -> Floats:
-        """The leaves' total for each code of categorical column j."""
-        offsets, table, _ = self.tree.leaves.counts
-        totals: Floats = table[offsets[j] : offsets[j + 1], : self.tree.n_leaves].sum(axis=1)
-        return totals
+    def add(self, arrival: Arrival, routed: Routed | None, thread_pool: ThreadPool) -> None:
+        """Take in the next block, which some guide may have routed."""
+        if len(arrival.block):
+            self._check_room(arrival.weights.total)
+            self._follow_numbers(arrival, thread_pool)
+            routed = self._routed(arrival.block, routed, thread_pool)
+            self.weights += arrival.weights
+            self._tally(arrival, routed, thread_pool)
+        self.position = arrival.stop
+        if self.budget.ends_epoch(self.position) or self._held.nbytes > self.budget.held_bytes:
+            self.settle(thread_pool)
 
-    def add(self, block: Block, thread_pool: ThreadPool) -> None:
-        """Take in a block, and use it up."""
-        stop = self.position + len(block)
-        if block.weight.min() == 0:
-            block = pack([block.chunk()[block.weight > 0]])
-        if len(block):
-            self._check_room(block.weight.sum())
-            self.weights += WeightTotals.of(block.weight)
-            self._encode(block)
-            scaled, coords = (blank(block.numeric.shape, t) for t in (np.float64, np.float32))
-            if numeric := self.budget.n_numeric:
-                self._follow_numbers(block, stop)
-                stretch = self.tree.leaves.features.stretch
-                thread_pool.split(
-                    scale_columns, numeric, self.scale, stretch, block.numeric, scaled, coords
-                )
-            rows = Rows(block.weight, Points(block.indices, coords), block.numeric, scaled)
-            self.rule.add(rows, self.position, thread_pool)
-            self._watch(block, stop, thread_pool)
-        self.position = stop
+    def settle(self, thread_pool: ThreadPool) -> None:
+        """End the epoch."""
+        if not self.settled and isinstance(rule := self.rule, Balanced):
+            held, self._held = self._held, _Held()
+            coming = self.vocabulary.learn(held.seen(), thread_pool)
+            self._recode(coming, thread_pool)
 
-    def absorb(self, other: "SummaryBuilder") -> None:
-        """Take in the leaves of a builder of the same columns, and leave it as it is."""
+            def count(j: int) -> None:
+                rule.tally.log(j, *held.coded(j, self.dictionaries[j].code[coming[j].places]))
+
+            thread_pool.map(count, coming)
+            self.vocabulary.pool(coming)
+            rule.settle(thread_pool)
+        self.settled, self.guide = True, None
+
+    def finished(self, thread_pool: ThreadPool) -> "SummaryBuilder":
+        """Settled, and with a scale that is fitted to all rows."""
+        self.settle(thread_pool)
+        self._refit(thread_pool)
+        return self.copy()
+
+    def absorb(self, other: "SummaryBuilder", leaves: Totals, thread_pool: ThreadPool) -> None:
+        """Take in a builder of the same columns, whose `leaves` are used up."""
         self._check_room(other.weight)
-        coming = {}
-        for j, (mine, theirs) in enumerate(zip(self.dictionaries, other.dictionaries, strict=True)):
-            counted = theirs.totals(other.code_totals(j)) - theirs.pooled
-            coming[j], pooled = mine.learn(theirs.values, counted, theirs.pooled)
-            mine.pooled = mine.pooled + pooled
-        self._recode(coming)
-        moves = [
-            np.append(OTHER_CODE, positions(theirs.coded, mine.coded) + 1)
-            for mine, theirs in zip(self.dictionaries, other.dictionaries, strict=True)
-        ]
+        self.settle(thread_pool)
+        theirs, starts = other.dictionaries, other.vocabulary.offsets
+        by_code = np.split(leaves.counts.sum(axis=0), starts[1:-1])
+        seen = {j: (d.values, d.totals(by_code[j]) - d.pooled) for j, d in enumerate(theirs)}
+        coming = self.vocabulary.learn(seen, thread_pool)
+        for j, mine in enumerate(self.dictionaries):
+            mine.pooled = mine.pooled + sums_by(coming[j].places, theirs[j].pooled, len(mine.code))
+        self._recode(coming, thread_pool)
+        moves = {
+            j: np.append(OTHER_CODE, positions(theirs[j].coded, mine.coded) + 1)
+            for j, mine in enumerate(self.dictionaries)
+        }
+        self.vocabulary.pool(coming)
+
         self.sketch = self.sketch.join(other.sketch.redrawn(self.position), self.budget.sketch_rows)
-        self.refit()
-        count = other.tree.n_leaves
-        moments = other.tree.leaves.features.moments[:, :count].copy()
-        rescale(moments, other.scale, self.scale)
+        self._refit(thread_pool)
+        rescale(leaves.moments.transpose(1, 0, 2), other.scale, self.scale)
         self.rule.threshold = max(self.rule.threshold, other.rule.threshold)
         self.rule.rebuilds += other.rule.rebuilds
-        self.rule.adopt(
-            other.tree.leaves, count, _slots(self.tree.leaves.counts.offsets, moves), moments
-        )
+        offsets = self.vocabulary.offsets
+        slots = np.concatenate([offsets[:0], *(offsets[j] + move for j, move in moves.items())])
+        self.rule.adopt(leaves.recoded(slots, offsets[-1]), thread_pool)
         self.position += other.position
         self.weights += other.weights
         self.watch.join(self._chances(), other.watch.kept.recoded(moves), self.position)
-
-    @property
-    def fitted(self) -> bool:
-        return np.array_equal(self.scale, self.sketch.scale(self.budget.settings.scale))
-
-    def refit(self) -> None:
-        """Bring the scale up to date with the sketch."""
-        if self.budget.n_numeric:
-            tree, scale = self.tree, self.sketch.scale(self.budget.settings.scale)
-            rescale(tree.leaves.features.moments[:, : tree.n_leaves], self.scale, scale)
-            rescale(tree.inner.features.moments[:, : tree.n_nodes], self.scale, scale)
-            self.scale = scale
-            self.rule.refresh()
-
-    def _watch(self, block: Block, stop: int, thread_pool: ThreadPool) -> None:
-        chances, count = self._chances(), len(block)
-        judged = np.empty(count, np.uint64), np.empty(count, np.float32)
-        thread_pool.split(chances.judge, count, block.indices, block.numeric, *judged)
-        self.watch.add(
-            chances,
-            Recurring(block.weight, block.weight, block.indices, block.numeric),
-            judged,
-            stop,
-        )
-
-    def _chances(self) -> Chances:
-        offsets, table, _ = self.tree.leaves.counts
-        shares = table[:, : self.tree.n_leaves].sum(axis=1) / self.weight
-        counted = np.repeat(self.plan.weights(CATEGORICAL) > 0, np.diff(offsets))
-        parts = (dictionary.hashes(j) for j, dictionary in enumerate(self.dictionaries))
-        hashes = np.concatenate([np.empty(0, np.uint64), *parts]) * counted
-        active = np.flatnonzero(self.plan.weights(NUMERIC))
-        return Chances.of(
-            offsets, hashes, np.where(counted, shares, 1), self.sketch.values[active], active
-        )
 
     def _check_room(self, weight: float) -> None:
         if self.weight + weight >= MOST_WEIGHT:
@@ -220,73 +226,129 @@ class SummaryBuilder:
                 "Divide the weights by a constant."
             )
 
-    def _follow_numbers(self, block: Block, stop: int) -> None:
-        before = self.sketch
-        seen = Sketch.of(
-            block.numeric[:, : len(block)], block.weight, priorities(self.position, block.weight)
-        )
-        self.sketch = before.join(seen, self.budget.sketch_rows)
-
-        def grown(factor: float) -> bool:
-            return int(log(stop, factor)) > int(log(self.position + 0.5, factor))
-
-        if (
-            grown(REFIT)
-            or ((self.sketch.high > self.sketch.low) & ~(before.high > before.low)).any()
-            or (grown(DRIFT_REFIT) and before.differs_from(seen))
-        ):
-            self.refit()
-
-    def _encode(self, block: Block) -> None:
-        """Replace the block's indices by codes, after making room for its new values."""
-        self._recode(self._learn(block))
-        for j, (values, line) in enumerate(zip(block.values, block.indices, strict=True)):
-            if values is not (coding := self._coding(j)).values:
-                translate(line[: len(block)], coding.lookup(values)[0], line)
-
-    def _learn(self, block: Block) -> dict[int, Floats]:
-        """For each column in which some row has no code, the block's weight by value."""
-        coming = {}
-        for j, (dictionary, values) in enumerate(zip(self.dictionaries, block.values, strict=True)):
-            if values is (coding := self._coding(j)).values:
-                continue
-            lookup, whole = coding.lookup(values)
-            indices = block.indices[j, : len(block)]
-            if not (whole or lookup[indices].all()):
-                # One sum for each value, or rounding would depend on how the block was packed.
-                values, indices = distinct(values, indices)
-                [coming[j]] = dictionary.learn(values, sums_by(indices, block.weight))
-        return coming
-
-    def _coding(self, j: int) -> Coding:
-        if j not in self.codings:
-            coded = self.dictionaries[j].coded
-            self.codings[j] = Coding(coded, pools=len(coded) < len(self.dictionaries[j].values))
-        return self.codings[j]
-
-    def _recode(self, coming: dict[int, Floats]) -> None:
-        """Share out the codes, given the coming weights of the columns that lack some."""
-        if not coming:
+    def _follow_numbers(self, arrival: Arrival, thread_pool: ThreadPool) -> None:
+        """The scale is fitted anew when a column first varies, and at the start of an epoch if the
+        rows have drifted or grown fourfold."""
+        if not self.budget.n_numeric:
             return
-        sizes = np.array([dictionary.sizes.sum() for dictionary in self.dictionaries])
-        most_bytes = fair_share(sizes, self.budget.dictionary_bytes)
-        most_codes = self.budget.most_codes(np.array([len(d.values) for d in self.dictionaries]))
-        moves = []
-        for j, dictionary in enumerate(self.dictionaries):
-            move = np.arange(dictionary.n_slots)
-            if j in coming or len(move) - 1 > most_codes or sizes[j] > most_bytes:
-                weight = coming.get(j, np.zeros(len(dictionary.values)))
-                move = dictionary.recode(self.code_totals(j), weight, most_codes, most_bytes)
-                self.codings.pop(j, None)
-            moves.append(move)
-        offsets = offsets_of([dictionary.n_slots for dictionary in self.dictionaries])
-        slots = _slots(offsets, moves)
-        self.watch.kept = self.watch.kept.recoded(moves)
-        if not np.array_equal(slots, np.arange(offsets[-1])):
-            self.rule.reshape(self.budget.shape(int(offsets[-1])), offsets, slots)
+        before = self.sketch
+        after = self.sketch = before.join(arrival.sketch, self.budget.sketch_rows)
+        varies = ((after.high > after.low) & ~(before.high > before.low)).any()
+        quadrupled = self.position.bit_count() <= 1 and not self.position.bit_length() % 2
+        if varies or (self.settled and (quadrupled or before.differs_from(arrival.sketch))):
+            self.settle(thread_pool)
+            self._refit(thread_pool)
 
+    def _refit(self, thread_pool: ThreadPool) -> None:
+        """Bring the scale of a settled builder up to date with the sketch."""
+        scale = self.sketch.scale(self.budget.settings.scale)
+        if not np.array_equal(scale, self.scale):
+            self.rule.rescale(partial(rescale, old=self.scale, new=scale), thread_pool)
+            self.scale = scale
 
-def _slots(offsets: Ints, codes: list[Ints]) -> Ints:
-    """The slots of some codes of each column, end to end."""
-    parts = [offsets[j] + column for j, column in enumerate(codes)]
-    return np.concatenate([np.empty(0, np.int64), *parts])
+    def _chances(self) -> Chances:
+        totals = map(self.rule.code_totals, range(self.budget.n_categorical))
+        shares = [ratio(own, own.sum()) for own in totals]
+        active = np.flatnonzero(self.plan.weights(NUMERIC))
+        return self._with_values(Chances.of(shares, self.sketch.values, active))
+
+    def _with_values(self, chances: Chances) -> Chances:
+        hashes = [dictionary.hashes(j) for j, dictionary in enumerate(self.dictionaries)]
+        return chances.with_values(hashes, self.plan.weights(CATEGORICAL))
+
+    def _published(self) -> Guide:
+        if self.guide is None:
+            router = self.rule.router if isinstance(self.rule, Balanced) else None
+            codings, stretch = self.vocabulary.codings, self.rule.metric.stretch
+            self.guide = Guide(codings, self.scale, stretch, self._chances(), router, object())
+        return self.guide
+
+    def _routed(self, block: Block, routed: Routed | None, thread_pool: ThreadPool) -> Routed:
+        """The block on its way down the tree, once the values that cannot wait have got codes."""
+        guide = self._published()
+        if routed and not guide.holds_for(routed):
+            routed = None
+        encoded = routed.encoded if routed else guide.encode(block, thread_pool)
+        new = {
+            j: (column.values, column.weight)
+            for j, column in encoded.uncoded.items()
+            if guide.router is None or not guide.codings[j].pools or column.pressing
+        }
+        if not new:
+            return routed or guide.route(encoded, thread_pool)
+        if self._recode(self.vocabulary.learn(new, thread_pool), thread_pool):
+            self.settled = False
+            self.settle(thread_pool)
+        else:
+            chances = self._with_values(guide.chances)
+            self.guide = replace(guide, codings=self.vocabulary.codings, chances=chances)
+        guide = self._published()
+        return guide.route(guide.encode(block, thread_pool), thread_pool)
+
+    def _recode(self, coming: dict[int, Coming], thread_pool: ThreadPool) -> bool:
+        """Tells whether any value's code has changed."""
+        moves = self.vocabulary.recode(coming, self.rule.code_totals, thread_pool)
+        if moves:
+            self.rule.recode(moves, self.vocabulary.offsets, thread_pool)
+            self.watch.kept = self.watch.kept.recoded(moves)
+        return any((move != np.arange(len(move))).any() for move in moves.values())
+
+    def _tally(self, arrival: Arrival, routed: Routed, thread_pool: ThreadPool) -> None:
+        block, (encoded, routes, judged), rule = arrival.block, routed, self.rule
+        rows = Recurring(block.weight, block.weight, encoded.rows.points.codes, block.numeric)
+        watch = partial(self.watch.add, self._published().chances, rows, judged, arrival.stop)
+        if isinstance(rule, Paper):
+            watch()
+            rule.add(encoded.rows)
+            seen = {j: (column.values, column.weight) for j, column in encoded.uncoded.items()}
+            self.vocabulary.pool(self.vocabulary.learn(seen, thread_pool))
+            self.guide = None
+            return
+
+        assert routes is not None
+        seeds = np.zeros(len(block), bool)
+        seeds[rule.sampled(arrival.priority, self.weight)] = True
+        far = drifted(routes.distance, rule.usual, rule.threshold)
+        if not (rule.rebuilds and len(far)):
+            rule.usual = float(routes.distance.mean())
+            self._take(rule, block, encoded, routes, seeds, thread_pool, [watch])
+            return
+        watch()
+        first, pilots, others = in_turns(far, len(block), rule.capacity)
+        seeds[first] = True
+        for turn, trusted in ((first, np.inf), (pilots, 0.0), (others, DRIFT * rule.usual)):
+            if len(turn):
+                if turn is not first:
+                    self.settle(thread_pool)
+                part = block.take(turn)
+                encoded, routes = self._route(rule, part, thread_pool, trusted)
+                if turn is others:
+                    rule.usual = float(routes.distance.mean())
+                self._take(rule, part, encoded, routes, seeds[turn], thread_pool)
+
+    def _route(
+        self, rule: Balanced, block: Block, thread_pool: ThreadPool, trusted: float = np.inf
+    ) -> tuple[Encoded, Routes]:
+        encoded = self._published().encode(block, thread_pool)
+        return encoded, rule.router(encoded.rows.points, len(block), thread_pool, trusted)
+
+    def _take(
+        self,
+        rule: Balanced,
+        block: Block,
+        encoded: Encoded,
+        routes: Routes,
+        seeds: Mask,
+        thread_pool: ThreadPool,
+        beside: Sequence[Callable[[], None]] = (),
+    ) -> None:
+        """Tally the rows. Where there are more newcomers than room, the rest start a new epoch."""
+        while True:
+            waiting, self.settled = rule.place(routes.leaf, np.flatnonzero(seeds)), False
+            rule.tally.add(encoded.rows, routes.leaf, thread_pool, encoded.uncoded, beside)
+            self._held.add(encoded.uncoded, routes.leaf, block.weight)
+            if not len(waiting):
+                return
+            self.settle(thread_pool)
+            block, seeds, beside = block.take(waiting), seeds[waiting], ()
+            encoded, routes = self._route(rule, block, thread_pool)

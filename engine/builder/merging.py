@@ -5,29 +5,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from tallytree.builder.builder import SummaryBuilder, empty_tree
-from tallytree.builder.ledger import combined
+from tallytree.builder.builder import SummaryBuilder
+from tallytree.builder.ledger import Input, combined
 from tallytree.builder.state import State
+from tallytree.builder.vocabulary import Vocabulary
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan, as_values
 from tallytree.errors import TallytreeError, listing
-from tallytree.tree.entries import copy_entries
+from tallytree.runtime.threads import ThreadPool
+from tallytree.tree.tally import Totals
 
 _FAMILIES = dict.fromkeys(("integer", "unsigned", "float"), "numbers")
 
 
 def merged(states: Iterable[State]) -> State:
     """Holds one input at a time beside the result, so the inputs can be loaded as it goes."""
-    result: State | None = None
-    for state in states:
-        if result is None:
-            result = State(state.plan, state.view().copy(), ledger=state.ledger)
-            continue
-        _check_same_columns(result.plan, state.plan)
-        result.ledger = combined([result.ledger, state.ledger])
-        result.builder.absorb(_in_types_of(result.plan, _in_order_of(result.plan, state)))
-    if result is None:
-        raise TallytreeError("There is nothing to merge. Give at least one summary.")
-    return result
+    builder, ledger = None, list[Input]()
+    with ThreadPool() as thread_pool:
+        for state in states:
+            ledger = combined([ledger, state.ledger])
+            if builder is None:
+                builder = state.builder.copy()
+                continue
+            _check_same_columns(builder.plan, state.plan)
+            builder.absorb(*_conforming(builder.plan, state.builder), thread_pool)
+        if builder is None:
+            raise TallytreeError("There is nothing to merge. Give at least one summary.")
+        return State(builder.finished(thread_pool), ledger)
 
 
 def _check_same_columns(plan: Plan, other: Plan) -> None:
@@ -53,46 +56,29 @@ def _check_same_columns(plan: Plan, other: Plan) -> None:
         )
 
 
-def _in_types_of(plan: Plan, builder: SummaryBuilder) -> SummaryBuilder:
-    pairs = zip(builder.dictionaries, plan.having(CATEGORICAL), strict=True)
-    return replace(
-        builder, dictionaries=[replace(d, values=as_values(d.values, c)) for d, c in pairs]
-    )
-
-
-def _in_order_of(plan: Plan, state: State) -> SummaryBuilder:
-    """The state's leaves with their columns in the plan's order, fit only to be absorbed."""
-    builder = state.view()
+def _conforming(plan: Plan, builder: SummaryBuilder) -> tuple[SummaryBuilder, Totals]:
+    """A builder and its leaves with the plan's order and types, fit only to be absorbed."""
     categorical, numeric = (
         np.array(
-            [[c.name for c in state.plan.having(role)].index(c.name) for c in plan.having(role)],
+            [[c.name for c in builder.plan.having(role)].index(c.name) for c in plan.having(role)],
             np.int64,
         )
         for role in (CATEGORICAL, NUMERIC)
     )
-    if all((np.diff(order) > 0).all() for order in (categorical, numeric)):
-        return builder
-    old, count = builder.tree.leaves, builder.tree.n_leaves
-    sizes = np.diff(old.counts.offsets)
-    offsets = np.append(0, np.cumsum(sizes[categorical]))
-    slots = np.arange(offsets[-1]) + np.repeat(
-        offsets[np.argsort(categorical)] - old.counts.offsets[:-1], sizes
+    pairs = zip(
+        (builder.dictionaries[j] for j in categorical), plan.having(CATEGORICAL), strict=True
     )
-    tree = empty_tree(plan, builder.tree.shape, offsets)
-    old = old._replace(features=old.features._replace(moments=old.features.moments[numeric]))
-    copy_entries(old, np.arange(count), slots, tree.leaves, 0)
-    tree.nodes.state[:] = builder.tree.nodes.state
-    sketch = builder.sketch
+    vocabulary = Vocabulary(
+        builder.budget, [replace(d, values=as_values(d.values, column)) for d, column in pairs]
+    )
+    old, sketch, leaves = builder.vocabulary.offsets, builder.sketch, builder.rule.totals()
+    shifts = np.repeat(vocabulary.offsets[np.argsort(categorical)] - old[:-1], np.diff(old))
+    leaves = leaves.recoded(np.arange(old[-1]) + shifts, old[-1])
+    values, low, high = (array[numeric] for array in (sketch.values, sketch.low, sketch.high))
     return replace(
         builder,
-        dictionaries=[builder.dictionaries[j] for j in categorical],
-        sketch=replace(
-            sketch,
-            values=sketch.values[numeric],
-            low=sketch.low[numeric],
-            high=sketch.high[numeric],
-        ),
+        vocabulary=vocabulary,
+        sketch=replace(sketch, values=values, low=low, high=high),
         scale=builder.scale.take(numeric),
         watch=replace(builder.watch, kept=builder.watch.kept.of_columns(categorical, numeric)),
-        rule=replace(builder.rule, tree=tree),
-    )
+    ), leaves._replace(moments=leaves.moments[:, numeric])

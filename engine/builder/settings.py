@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from math import isqrt
 from typing import Literal, get_args
 
@@ -21,7 +22,11 @@ MAX_LEAVES = 2048
 MOST_LEAVES = 65_536
 FEWEST_LEAVES = 16
 MOST_CODES = 1024
-"""In one column. Each code costs every leaf eight bytes, and every block a pass over them."""
+"""In one column. A model has a score for each code and segment."""
+
+_BLOCK_BYTES, _AHEAD_BYTES = 12_000_000, 100_000_000
+_EPOCH_BLOCKS, _EPOCH_ROWS = 128, 1 << 21
+"""A run can be saved only between epochs."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,10 @@ def parse_memory(memory: str | int) -> int:
     return int(float(number) * (1024 if binary else 1000) ** power)
 
 
+def _power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1
+
+
 def fair_share(wants: Ints, supply: int) -> int:
     """The highest cap under which the capped wants fit the supply."""
     wants = np.sort(wants)
@@ -66,9 +75,9 @@ def fair_share(wants: Ints, supply: int) -> int:
 class Budget:
     """Shares of `memory`.
 
-    A tree gets a quarter, because three can exist at once: the one that an update falls back to
-    or goes on from, the one in use, and the one that it is being rebuilt into. The last quarter
-    holds two sets of dictionaries, sketches and watches, and the block of rows at hand.
+    The leaves get a quarter, because an update falls back to the old ones if it fails. A third
+    quarter is for the rows that an epoch has yet to add up. The last holds two sets of
+    dictionaries, sketches and watches, and the block of rows at hand.
     """
 
     settings: Settings
@@ -102,27 +111,38 @@ class Budget:
         return max(1, min(fits, 1024))
 
     @property
-    def block_bytes(self) -> int:
-        return min(self.settings.memory // 8, 24_000_000)
+    def held_bytes(self) -> int:
+        """For the columns of an epoch's blocks that wait for codes."""
+        return self.settings.memory // 8
 
     @property
+    def _row_bytes(self) -> int:
+        return 2 * self.n_categorical + 20 * self.n_numeric + 32
+
+    @cached_property
     def block_rows(self) -> int:
-        fits = self.block_bytes // (2 * self.n_categorical + 20 * self.n_numeric + 32)
-        return min(MOST_ROWS, 1 << max(fits, 16).bit_length() - 1)
+        fits = min(self.settings.memory // 8, _BLOCK_BYTES) // self._row_bytes
+        return min(MOST_ROWS, _power_of_two(max(fits, 16)))
 
     @property
     def blocks_ahead(self) -> int:
-        """How many may wait for the kernels. Like the readers' batches, they are not budgeted."""
-        packed = self.block_rows * (2 * self.n_categorical + 8 * self.n_numeric + 8)
-        return max(2, min(8, 30_000_000 // packed))
+        """How many may be on their way. Like the readers' batches, they are not budgeted."""
+        return max(2, _AHEAD_BYTES // (self.block_rows * self._row_bytes))
+
+    def epoch_rows(self, position: int) -> int:
+        """Rows go down the tree as it stood before their epoch, so that grows with the rows."""
+        longest = min(_EPOCH_BLOCKS * self.block_rows, _EPOCH_ROWS)
+        return min(longest, _power_of_two(max(position // 2, 512)))
+
+    def ends_epoch(self, position: int) -> bool:
+        return position % self.epoch_rows(position) == 0
+
+    def epoch_end(self, position: int) -> int:
+        return position + self.epoch_rows(position) - position % self.epoch_rows(position)
 
     def room(self, position: int) -> int:
-        """Rows from `position` to the end of its block.
-
-        Rows are routed through the tree as it stood at the start of their block, so a block is
-        at most a quarter of the rows before it.
-        """
-        size = min(self.block_rows, 1 << max(position // 4, 256).bit_length() - 1)
+        """Rows from `position` to the end of its block."""
+        size = min(self.block_rows, self.epoch_rows(position))
         return size - position % size
 
     def most_codes(self, values: Ints) -> int:
@@ -137,11 +157,11 @@ class Budget:
         return min(MOST_CODES, max(generous, min(64, int(values.max())), 1), max(spare, 8))
 
     def _slots(self, leaves: int) -> int:
-        shape = self._shape(min(leaves, self.settings.max_leaves))
+        shape = self.shape_of(min(leaves, self.settings.max_leaves))
         bare, one = (shape.nbytes(slots, self.n_categorical, self.n_numeric) for slots in (0, 1))
         return (self.tree_bytes - bare) // (one - bare)
 
-    def _shape(self, capacity: int) -> Shape:
+    def shape_of(self, capacity: int) -> Shape:
         # Two levels by default: the mode of a large mixed subtree is a poor guide.
         wide = max(8, isqrt(2 * capacity))
         return Shape(
@@ -153,7 +173,7 @@ class Budget:
         capacity = self.settings.max_leaves
         fewest = min(capacity, FEWEST_LEAVES)
         while (
-            size := self._shape(capacity).nbytes(slots, self.n_categorical, self.n_numeric)
+            size := self.shape_of(capacity).nbytes(slots, self.n_categorical, self.n_numeric)
         ) > self.tree_bytes:
             if capacity == fewest:
                 raise TallytreeError(
@@ -163,4 +183,4 @@ class Budget:
                     "or more, or choose fewer columns."
                 )
             capacity = max(fewest, capacity * 15 // 16)
-        return self._shape(capacity)
+        return self.shape_of(capacity)

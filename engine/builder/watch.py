@@ -8,79 +8,81 @@ hash table, and those whose marks pile up fastest against chance are kept, with 
 A row's surprise is minus the log of its chance if the columns were independent.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tallytree.encoding.codes import offsets_of
 from tallytree.encoding.hashing import mix_in_numbers, sum_by_row
 from tallytree.leaves.recurring import Recurring
-from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints, Singles
-from tallytree.runtime.jit import inner, int64, kernel
+from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints, Singles, blank
+from tallytree.runtime.jit import inner, int64, kernel, uint32
+from tallytree.runtime.simd import prefetch
 
 Marks = NDArray[np.uint32]
 
-_FINE = 8
+_FINE, _HIGHEST = 8, 127
 """Surprises are counted in eighths of a nat, in the low bits of the values' hashes."""
 
 _LOW = np.uint64((1 << 20) - 1)
 _CELLS = 4096
 """A numeric column's values are counted in so many cells, by a hash of their bits."""
 
+_LOGS = np.log(np.maximum(np.arange(256), 1))
+
+
+class Judged(NamedTuple):
+    """For each of some rows."""
+
+    hashes: Hashes
+    surprise: Singles
+
 
 class Chances(NamedTuple):
-    """The surprise of each value, as far as the rows so far tell."""
+    """The surprise of each value, as far as the rows before this epoch tell."""
 
     offsets: Ints
     by_slot: Hashes
-    by_cell: Singles  # (numeric columns, _CELLS)
+    by_cell: Singles  # (active columns, _CELLS)
     active: Ints  # the numeric columns that count
 
     @staticmethod
-    def of(
-        offsets: Ints, hashes: Hashes, shares: Floats, sampled: Floats, active: Ints
-    ) -> "Chances":
-        """`sampled` is some rows of the active numeric columns. A share of 1 leaves a slot out."""
-        surprise = np.minimum(-_FINE * np.log(np.clip(shares, 1e-300, 1)), 127).round()
-        by_slot = hashes & ~_LOW | surprise.astype(np.uint64)
-        cells = np.ascontiguousarray(sampled).view(np.uint64) * np.uint64(
-            0x9E3779B97F4A7C15
-        ) >> np.uint64(52)
-        counts = np.array([np.bincount(line.astype(np.int64), minlength=_CELLS) for line in cells])
-        by_cell = -np.log((counts.reshape(-1, _CELLS) + 0.25) / (sampled.shape[1] + 0.25))
-        return Chances(offsets, by_slot, by_cell.astype(np.float32), active)
+    def of(shares: Sequence[Floats], sampled: Floats, active: Ints) -> "Chances":
+        """`shares` is by column and code, and `sampled` some rows of the numeric columns.
 
-    def judge(
-        self,
-        codes: Codes,
-        numbers: Floats,
-        hashes: Hashes,
-        surprise: Singles,
-        start: int,
-        stop: int,
-    ) -> None:
-        """Fill a range of the rows' hashes and surprises."""
-        hashes[start:stop] = 0
-        sum_by_row(self.by_slot, self.offsets, codes, hashes, start, stop)
-        bits = (numbers if len(self.active) == len(numbers) else numbers[self.active]).view(
-            np.uint64
-        )
-        _surprises(self.by_cell, bits, hashes, surprise, start, stop)
-        mix_in_numbers(bits, hashes, start, stop)
+        The values have no hashes yet.
+        """
+        every = np.concatenate([[], *shares]).clip(1e-300, 1)
+        surprise = np.minimum(-_FINE * np.log(every), _HIGHEST).round().astype(np.uint64)
+        counts = np.zeros((len(active), _CELLS), np.float32)
+        _count_cells(np.ascontiguousarray(sampled).view(np.uint64), active, counts)
+        by_cell = np.log(np.float32(sampled.shape[1] + 0.25) / (counts + np.float32(0.25)))
+        return Chances(offsets_of([*map(len, shares)]), surprise, by_cell, active)
 
-    def of_rows(self, rows: Recurring) -> tuple[Hashes, Singles]:
-        count = len(rows.copies)
-        hashes, surprise = np.empty(count, np.uint64), np.empty(count, np.float32)
-        self.judge(
-            np.ascontiguousarray(rows.codes),
-            np.ascontiguousarray(rows.numbers),
-            hashes,
-            surprise,
-            0,
-            count,
-        )
-        return hashes, surprise
+    def with_values(self, hashes: Sequence[Hashes], counted: Floats) -> "Chances":
+        """By column and code. New values come last, and are as surprising as can be."""
+        offsets = offsets_of([*map(len, hashes)])
+        by_slot = np.concatenate([np.empty(0, np.uint64), *hashes]) & ~_LOW
+        surprise = np.full(len(by_slot), _HIGHEST, np.uint64)
+        moved = np.repeat((offsets - self.offsets)[:-1], np.diff(self.offsets))
+        surprise[moved + np.arange(len(moved))] = self.by_slot & _LOW
+        by_slot = (by_slot | surprise) * np.repeat(counted > 0, np.diff(offsets))
+        return self._replace(offsets=offsets, by_slot=by_slot)
+
+    def judge(self, codes: Codes, numbers: Floats, count: int) -> Judged:
+        hashes, surprise = blank((count,), np.uint64), blank((count,), np.float32)
+        hashes[:] = 0
+        sum_by_row(self.by_slot, self.offsets, np.ascontiguousarray(codes), hashes)
+        bits = np.ascontiguousarray(numbers).view(np.uint64)
+        _surprises(self.by_cell, bits, self.active, hashes, surprise)
+        mix_in_numbers(bits, self.active, hashes)
+        return Judged(hashes, surprise)
+
+    def of_rows(self, rows: Recurring) -> Judged:
+        return self.judge(rows.codes, rows.numbers, len(rows.copies))
 
 
 def merit(copies: Floats, surprise: Singles, rows: float) -> Floats:
@@ -100,43 +102,28 @@ class Watch:
     marks: Marks = field(default_factory=lambda: np.empty(0, np.uint32))
     """24 bits of a row's hash, and 8 that count its copies."""
 
-    def add(
-        self,
-        chances: Chances,
-        block: Recurring,
-        judged: tuple[Hashes, Singles],
-        rows: int,
-    ) -> None:
+    def add(self, chances: Chances, block: Recurring, judged: Judged, rows: int) -> None:
         """Take in a block, whose `copies` are not used. `rows` counts it and all before it."""
-        (hashes, surprise), (known, own) = judged, chances.of_rows(self.kept)
+        known, own = chances.of_rows(self.kept)
         if not len(self.marks):
             self.marks = np.zeros(self.size, np.uint32)
-        again, copies = np.empty(len(hashes), np.int64), np.empty(len(hashes))
-        found = _mark(self.marks, hashes, surprise, np.log(rows) - 1, again, copies)
-        again, copies = again[:found], copies[:found]
-        more = np.zeros(len(known))
-        order = np.argsort(known)
-        fresh = np.ones(found, bool)
-        _count_known(known[order], order, hashes, again, more, fresh)
-        self.kept = self.kept._replace(copies=self.kept.copies + more)
+        count = len(judged.hashes)
+        again, copies = blank((count,), np.int64), blank((count,), np.uint8)
+        found = _mark(self.marks, judged, np.log(rows) - 1, again, copies)
 
         full = len(known) >= self.most
         least = merit(self.kept.copies, own, rows).min() if full else 0.0
-        fresh &= merit(copies, surprise[again], rows) > least
-        if fresh.any():
+        counted, places = self.kept.copies.copy(), np.full(16 * (1 + len(known)), -1, np.int16)
+        limits = np.log(rows) - _LOGS + least / np.maximum(_LOGS, 1e-9)
+        found = _count_known(known, places, counted, judged, limits, again[:found], copies)
+        self.kept = self.kept._replace(copies=counted)
+        if found:
             # A row's last copy has its highest count.
-            again, copies = again[fresh][::-1], copies[fresh][::-1]
-            last = np.unique(hashes[again], return_index=True)[1]
-            last = last[
-                np.argsort(-merit(copies[last], surprise[again[last]], rows), kind="stable")[
-                    : self.most
-                ]
-            ]
-            self.join(
-                chances,
-                block._replace(copies=block.weight).take(again[last])._replace(copies=copies[last]),
-                rows,
-            )
+            last = found - 1 - np.unique(judged.hashes[again[:found][::-1]], return_index=True)[1]
+            again, counts = again[last], copies[last].astype(np.float64)
+            best = np.argsort(-merit(counts, judged.surprise[again], rows), kind="stable")
+            best = best[: self.most]
+            self.join(chances, block.take(again[best])._replace(copies=counts[best]), rows)
 
     def join(self, chances: Chances, other: Recurring, rows: int) -> None:
         """Add rows in the same codes, and keep the best."""
@@ -152,19 +139,30 @@ class Watch:
         return self.marks.nbytes + sum(array.nbytes for array in self.kept)
 
 
+@inner
+def _cell(bits: np.uint64) -> np.uint64:
+    return bits * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(52)
+
+
+@kernel
+def _count_cells(bits: Hashes, active: Ints, counts: Singles) -> None:
+    for index in range(len(active)):
+        for value in bits[active[index]]:
+            counts[index, _cell(value)] += 1
+
+
 @kernel
 def _surprises(
-    by_cell: Singles, bits: Hashes, hashes: Hashes, surprise: Singles, start: int, stop: int
+    by_cell: Singles, bits: Hashes, active: Ints, hashes: Hashes, surprise: Singles
 ) -> None:
     """Take the categories' surprise out of the hashes, and add the numbers'."""
-    own, marks = surprise[start:stop], hashes[start:stop]
-    for row in range(len(own)):
-        own[row] = np.float32(np.int32(marks[row] & _LOW)) / _FINE
-        marks[row] &= ~_LOW
-    for j in range(len(bits)):
-        cells, line = by_cell[j], bits[j, start:stop]
-        for row in range(len(own)):
-            own[row] += cells[line[row] * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(52)]
+    for row in range(len(hashes)):
+        surprise[row] = np.float32(np.int32(hashes[row] & _LOW)) / _FINE
+        hashes[row] &= ~_LOW
+    for index in range(len(active)):
+        cells, line = by_cell[index], bits[active[index]]
+        for row in range(len(hashes)):
+            surprise[row] += cells[_cell(line[row])]
 
 
 @inner
@@ -173,40 +171,57 @@ def _place(bits: np.uint64, size: int) -> np.uint64:
 
 
 @kernel
-def _mark(
-    marks: Marks, hashes: Hashes, surprise: Singles, least: float, again: Ints, copies: Floats
-) -> int:
+def _mark(marks: Marks, judged: Judged, least: float, again: Ints, copies: NDArray[Any]) -> int:
     """Note the rows that were seen before, with their counts. Gives how many there are.
 
     Another row takes over a mark of one copy, and one time in eight wears down a higher one.
+    The table is far larger than the cache, so this is written without branches.
     """
-    found = 0
-    for row in range(len(hashes)):
-        if surprise[row] < least:
-            continue
-        place, tag = _place(hashes[row], len(marks)), int64(hashes[row] & np.uint64(0xFFFFFF00))
+    improbable = found = 0
+    for row in range(len(again)):
+        again[uint32(improbable)] = row
+        improbable += judged.surprise[row] >= least
+    for index in range(improbable):
+        prefetch(marks, _place(judged.hashes[again[min(index + 16, improbable - 1)]], len(marks)))
+        row = again[index]
+        bits = judged.hashes[uint32(row)]
+        place, tag = _place(bits, len(marks)), int64(bits & np.uint64(0xFFFFFF00))
         mark = int64(marks[place])
-        if mark & ~255 == tag:
-            marks[place] = mark + (mark & 255 < 255)
-            again[found], copies[found] = row, marks[place] & 255
-            found += marks[place] & 255 > 1
-        elif mark & 255 <= 1:
-            marks[place] = tag + 1
-        elif hashes[row] & np.uint64(7) == 0:
-            marks[place] = mark - 1
+        count, same = mark & 255, int64(mark & ~255 == tag)
+        taken, worn = (1 - same) & (count <= 1), (1 - same) & (bits & np.uint64(7) == 0)
+        marks[place] = taken * (tag + 1) + (1 - taken) * (mark + (same & (count < 255)) - worn)
+        again[uint32(found)], copies[uint32(found)] = row, min(count + 1, 255)
+        found += same & (count > 0)
     return found
 
 
 @kernel
 def _count_known(
-    known: Hashes, order: Ints, hashes: Hashes, again: Ints, more: Floats, fresh: np.ndarray
-) -> None:
-    """`known` is sorted, and `order` gives the place of each among the kept rows."""
-    for index in range(len(again) if len(known) else 0):
-        wanted, low, size = hashes[again[index]], 0, len(known)
-        while size > 1:
-            low = low + size // 2 if known[low + size // 2] <= wanted else low
-            size -= size // 2
-        if known[low] == wanted:
-            more[order[low]] += 1
-            fresh[index] = False
+    known: Hashes,
+    places: NDArray[np.int16],
+    counted: Floats,
+    judged: Judged,
+    limits: Floats,
+    again: Ints,
+    copies: NDArray[Any],
+) -> int:
+    """Count the copies of the kept rows. Of the other rows, leave those whose surprise passes the
+    limit for their copies, and give how many they are. `places` is an empty hash table."""
+    for index in range(len(known)):
+        place = int64(_place(known[index], len(places)))
+        while places[place] >= 0:
+            place -= 1
+        places[place] = index
+    found = 0
+    for index in range(len(again)):
+        row = again[index]
+        bits = judged.hashes[uint32(row)]
+        place = int64(_place(bits, len(places)))
+        while places[place] >= 0 and known[places[place]] != bits:
+            place -= 1
+        if places[place] >= 0:
+            counted[places[place]] += 1
+        elif judged.surprise[uint32(row)] > limits[copies[index]]:
+            again[found], copies[found] = row, copies[index]
+            found += 1
+    return found

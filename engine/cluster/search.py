@@ -62,8 +62,8 @@ def search(family: Family, k: int, options: Options, criteria: Sequence[Criterio
 
 def _swap_around(family: Family, best: Solution, rng: Random) -> Solution:
     k = len(best.scorer)
-    leaves, width = len(best.group), family.problem.width
-    swaps = int(np.clip(_SWAP_WORK / (leaves * (width + 100) * (k + 8)), 4, 400))
+    cells = family.problem.sufficient.nnz + 100 * len(best.group)
+    swaps = int(np.clip(_SWAP_WORK / (cells * (k + 8)), 4, 400))
     failures, patience = 0, 10 + 4 * k
     for _ in range(swaps):
         cost = _usefulness(best)

@@ -9,7 +9,7 @@ with BIRCH's CF-tree, and so live in `tallytree.tree`.
     2.4      the CM-tree, B and L       tree.nodes.Nodes, Shape
     2.5      the threshold T            cmtree.threshold.raised
     3        K-Modes                    cluster.prototypes.Prototypes
-    4.1      the method as a whole      tree.paper.Paper.add
-    4.2      rebuilding                 tree.paper.Paper.rebuild
+    4.1      the method as a whole      tree.paper.rule.Paper.add
+    4.2      rebuilding                 tree.paper.rule.Paper._rebuild
     4.3      insertion, and splitting   tree.insert.insert, tree.split.link
 """

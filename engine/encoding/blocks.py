@@ -1,7 +1,7 @@
 """From Arrow batches of any size to blocks of arrays, cut at fixed row numbers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tallytree.encoding.codes import Coding, damaged_index, positions, translate
+from tallytree.encoding.codes import Coding, damaged_index, translate
 from tallytree.encoding.columns import (
     CATEGORICAL,
     NUMERIC,
@@ -20,7 +20,7 @@ from tallytree.encoding.columns import (
     plain,
 )
 from tallytree.errors import TallytreeError
-from tallytree.runtime.arrays import Codes, Floats, blank, padded
+from tallytree.runtime.arrays import Codes, Floats, Ints, Mask, blank, padded
 from tallytree.runtime.jit import kernel
 
 MOST_ROWS = 65_536
@@ -30,6 +30,7 @@ HUGE = 1e140
 """Numbers beyond this are missing, as infinities are: sums of their squares would overflow."""
 
 _IDENTITY = np.arange(MOST_ROWS, dtype=np.uint16)
+_SMALL = pa.array(np.arange(MOST_ROWS))
 
 
 @dataclass(frozen=True)
@@ -51,28 +52,33 @@ class Chunk:
         indices, numeric = [a[rows] for a in self.indices], [a[rows] for a in self.numeric]
         return Chunk(self.weight[rows], self.values, indices, numeric)
 
-    def compact(self) -> "Chunk":
-        """A copy whose size does not depend on how the rows were read."""
-        pairs = [distinct(*column) for column in zip(self.values, self.indices, strict=True)]
-        values, indices = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        return Chunk(self.weight.copy(), values, indices, [a.copy() for a in self.numeric])
-
-    @property
-    def nbytes(self) -> int:
-        return sum(a.nbytes for a in (self.weight, *self.values, *self.indices, *self.numeric))
-
 
 @dataclass(frozen=True)
 class Block:
-    """A chunk packed for kernels, which may overwrite it. Missing numbers are NaN."""
+    """A chunk packed for kernels. Missing numbers are NaN."""
 
     weight: Floats
     values: Sequence[pa.Array]
     indices: Codes  # (categorical columns, rows or more)
     numeric: Floats  # (numeric columns, rows or more)
+    _distinct: dict[int, tuple[pa.Array, Codes]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.weight)
+
+    def distinct(self, j: int) -> tuple[pa.Array, Codes]:
+        """Categorical column j with only the values that its rows hold, each once."""
+        if j not in self._distinct:
+            values, indices = _used(self.values[j], self.indices[j, : len(self)])
+            unique = pc.dictionary_encode(values, "encode")
+            if len(unique.dictionary) < len(values):
+                translate(indices, unique.indices.to_numpy().astype(np.uint16), indices)
+            self._distinct[j] = unique.dictionary, indices
+        return self._distinct[j]
+
+    def take(self, rows: Ints) -> "Block":
+        indices, numeric = self.indices.take(rows, axis=1), self.numeric.take(rows, axis=1)
+        return Block(self.weight[rows], self.values, indices, numeric)
 
     def chunk(self) -> Chunk:
         count = len(self)
@@ -99,7 +105,7 @@ class Converter:
             array = plain(array)
             if pa.types.is_null(array.type) or pa.types.is_nested(array.type):
                 array = as_values(array, column)
-            array = pc.dictionary_encode(array)
+            array = _small_numbers(array) or pc.dictionary_encode(array)
         dictionary, indices = array.dictionary, array.indices
         # The batches of a row group share a dictionary. Handing on one object lets later steps
         # see that at a glance.
@@ -125,36 +131,42 @@ class Converter:
         return weight
 
 
+def _small_numbers(array: pa.Array) -> pa.DictionaryArray | None:
+    """Ratings, flags and short codes are their own indices, which saves hashing them."""
+    if not pa.types.is_signed_integer(array.type) or array.null_count == len(array):
+        return None
+    low, high = (end.as_py() for end in pc.min_max(array).values())
+    size = 1 << max(high.bit_length(), 7)
+    if low < 0 or size > min(max(len(array), 128), MOST_ROWS):
+        return None
+    return pa.DictionaryArray.from_arrays(array, _SMALL[:size], safe=False)
+
+
 def cut(
-    chunks: Iterable[Chunk],
-    position: int,
-    room: Callable[[int], int],
-    codings: Mapping[int, Coding],
-) -> Iterator[Block]:
-    """Repack chunks so that a block that starts at row p has room(p) rows, the last one fewer."""
+    chunks: Iterable[Chunk], position: int, room: Callable[[int], int]
+) -> Iterator[tuple[int, list[Chunk]]]:
+    """The first row and the chunks of each block. One that starts at row p has room(p) rows."""
     held: list[Chunk] = []
     wanted = room(position)
     for chunk in chunks:
         while len(chunk) >= wanted:
-            block, chunk = pack([*held, chunk[:wanted]], codings), chunk[wanted:]
-            position += len(block)
-            held, wanted = [], room(position)
-            yield block
+            yield position, [*held, chunk if len(chunk) == wanted else chunk[:wanted]]
+            position += room(position)
+            chunk, held, wanted = chunk[wanted:], [], room(position)
         if len(chunk):
             held.append(chunk)
             wanted -= len(chunk)
         if len(held) > 64:
             held = [pack(held).chunk()]
     if held:
-        yield pack(held)
+        yield position, held
 
 
-def pack(chunks: Sequence[Chunk], codings: Mapping[int, Coding] | None = None) -> Block:
+def pack(chunks: Sequence[Chunk], codings: Sequence[Coding] = ()) -> Block:
     """Join chunks of at most MOST_ROWS rows in all.
 
     A column whose values are all in its coding gets its codes on the way, which saves a pass.
     """
-    codings = codings or {}
     weight = np.concatenate([chunk.weight for chunk in chunks])
     count = len(weight)
     indices = blank((len(chunks[0].values), padded(count)), np.uint16)
@@ -162,7 +174,9 @@ def pack(chunks: Sequence[Chunk], codings: Mapping[int, Coding] | None = None) -
     indices[:, count:] = numeric[:, count:] = 0
     values = [
         _pack_column(
-            [(chunk.values[j], chunk.indices[j]) for chunk in chunks], line, codings.get(j)
+            [(chunk.values[j], chunk.indices[j]) for chunk in chunks],
+            line,
+            codings[j] if codings else None,
         )
         for j, line in enumerate(indices)
     ]
@@ -183,32 +197,36 @@ def _pack_column(
         # With no more values than rows in each part, all of them fit 16 bits.
         parts = [part if len(part[0]) <= len(part[1]) else _used(*part) for part in parts]
         values = pa.concat_arrays([values for values, _ in parts])
-    lookup = _IDENTITY
-    if coding and not coding.pools:
-        codes, whole = coding.lookup(values)
-        if whole:
-            values, lookup = coding.values, codes
-    row = first = 0
-    for own, indices in parts:
-        translate(indices, lookup[first : first + len(own)], out[row:])
-        row, first = row + len(indices), 0 if shared else first + len(own)
+
+    def fill(lookup: Codes) -> bool:
+        row, first, whole = 0, 0, True
+        for own, indices in parts:
+            whole &= translate(indices, lookup[first : first + len(own)], out[row:])
+            row, first = row + len(indices), 0 if shared else first + len(own)
+        return whole
+
+    if coding and not coding.pools and fill(coding.lookup(values)):
+        return coding.values
+    fill(_IDENTITY)
     return values
 
 
 def _used(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:
     """Only the values that some row holds, and the indices into those."""
-    if len(indices) and not 0 <= indices.min() <= indices.max() < len(values):
+    used, places = np.zeros(len(values), bool), np.empty(len(indices), np.uint16)
+    if not _mark_used(indices, used):
         raise damaged_index()
-    used = np.zeros(len(values), bool)
-    used[indices] = True
-    return values.filter(used), (np.cumsum(used) - 1).astype(np.uint16)[indices]
+    translate(indices, used.cumsum(dtype=np.uint16) - np.uint16(1), places)
+    return values.filter(used), places
 
 
-def distinct(values: pa.Array, indices: NDArray[Any]) -> tuple[pa.Array, Codes]:
-    """Like `_used`, and each value only once."""
-    values, indices = _used(values, indices)
-    unique = pc.unique(values)
-    return unique, positions(values, unique).astype(np.uint16)[indices]
+@kernel
+def _mark_used(indices: NDArray[Any], used: Mask) -> bool:
+    for index in indices:
+        if np.uint64(index) >= len(used):
+            return False
+        used[np.uint64(index)] = True
+    return True
 
 
 @kernel

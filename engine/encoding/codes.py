@@ -34,21 +34,23 @@ class Coding:
         self.values = pa.concat_arrays([pa.nulls(1, coded.type), coded])
         """By code. Indices into this very array are codes already."""
 
-        self._last: tuple[pa.Array, Codes, bool] | None = None
+        self._last: tuple[pa.Array, Codes] | None = None
 
-    def lookup(self, values: pa.Array) -> tuple[Codes, bool]:
-        """The values' codes, and whether each has one of its own."""
+    def lookup(self, values: pa.Array) -> Codes:
         last = self._last
         if last is None or not (last[0] is values or last[0].equals(values)):
-            codes = (positions(values, self._coded) + 1).astype(np.uint16)
-            last = self._last = values, codes, bool(codes.all())
-        return last[1:]
+            last = self._last = values, (positions(values, self._coded) + 1).astype(np.uint16)
+        return last[1]
 
 
-def translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> None:
-    """Write lookup[indices] to the start of `out`, which may be `indices` itself."""
-    if not _translate(indices, lookup, out):
+def translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> bool:
+    """Write lookup[indices] to the start of `out`, which may be `indices` itself.
+
+    Tells whether every row got a code of its own.
+    """
+    if (lowest := _translate(indices, lookup, out)) < 0:
         raise damaged_index()
+    return lowest != OTHER_CODE
 
 
 def damaged_index() -> TallytreeError:
@@ -59,12 +61,14 @@ def damaged_index() -> TallytreeError:
 
 
 @kernel
-def _translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> bool:
-    highest = uint32(0)
+def _translate(indices: NDArray[Any], lookup: Codes, out: Codes) -> int:
+    highest, lowest = uint32(0), np.uint16(1)
     for row in range(len(indices)):
         highest = max(highest, uint32(indices[row]))
     if len(indices) and highest >= len(lookup):
-        return False
+        return -1
     for row in range(len(indices)):
         out[row] = lookup[uint32(indices[row])]
-    return True
+    for row in range(len(indices)):
+        lowest = min(lowest, out[row])
+    return int(lowest)

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from tallytree.encoding.codes import OTHER_CODE, positions
 from tallytree.encoding.hashing import value_hashes
-from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints, sums_by
+from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints, Mask
 
 MOST_VALUES = 200_000
-"""In one dictionary, whatever the budget: every block looks its values up among them."""
+"""In one dictionary, whatever the budget: every epoch looks its values up among them."""
 
 HYSTERESIS = 2.0
 """How many times as frequent a value must be to take another's code."""
@@ -34,6 +34,7 @@ class Dictionary:
     pooled: Floats = field(default_factory=lambda: np.empty(0))
     """The weight of each value's rows that the leaves count under OTHER_CODE."""
 
+    _sized: tuple[pa.Array, Ints] | None = field(default=None, init=False, compare=False)
     _hashed: tuple[pa.Array, Codes, Hashes] | None = field(default=None, init=False, compare=False)
 
     @property
@@ -54,18 +55,16 @@ class Dictionary:
 
     @property
     def sizes(self) -> Ints:
-        """Bytes by value, reckoned from lengths so that no buffer's history plays a part."""
-        if pa.types.is_primitive(self.values.type):
-            return np.full(len(self.values), _OVERHEAD)
-        lengths = pc.binary_length(self.values).fill_null(0).to_numpy()
-        return np.asarray(lengths + _OVERHEAD, np.int64)
+        if not (self._sized and self._sized[0] is self.values):
+            self._sized = self.values, sizes_of(self.values)
+        return self._sized[1]
 
     def totals(self, code_totals: Floats) -> Floats:
         """Each value's weight, given the leaves' total for each code."""
         return self.pooled + np.where(self.code == OTHER_CODE, 0, code_totals[self.code])
 
-    def learn(self, values: pa.Array, *weights: Floats) -> list[Floats]:
-        """Add the new values, in sorted order. Gives each of `weights` summed by own value."""
+    def learn(self, values: pa.Array) -> Ints:
+        """Add the new values, in sorted order. Gives the place of each of `values`."""
         found = positions(values, self.values)
         if (new := found < 0).any():
             unknown = values.filter(new)
@@ -74,31 +73,46 @@ class Dictionary:
             self.values = pa.concat_arrays([self.values, added])
             self.code = np.pad(self.code, (0, len(added)))
             self.pooled = np.pad(self.pooled, (0, len(added)))
-        return [sums_by(found, weight, len(self.values)) for weight in weights]
+        return found
+
+    def fits(self, most_values: int, most_bytes: int) -> bool:
+        return len(self.values) <= most_values and self.sizes.sum() <= most_bytes
+
+    def code_all(self) -> Ints:
+        """Give every value a code. Gives the new code of each old one."""
+        return self._code(np.ones(len(self.values), bool))
 
     def recode(self, code_totals: Floats, coming: Floats, most_codes: int, most_bytes: int) -> Ints:
-        """Give the codes to the most frequent values, counting the rows that are `coming`.
+        """Like `code_all`, for the most frequent values, counting the rows that are `coming`."""
+        held = self.code != OTHER_CODE
+        claim = (self.totals(code_totals) + coming) * np.where(held, HYSTERESIS, 1)
+        holds = _strongest(claim, self.sizes, most_codes, most_bytes)
+        self.pooled = self.pooled + (held & ~holds) * code_totals[self.code]
+        return self._code(holds)
 
-        Gives the new code of each old one.
-        """
-        held, sizes = self.code != OTHER_CODE, self.sizes
-        holds = np.ones(len(held), bool)
-        if len(held) > most_codes or sizes.sum() > most_bytes:
-            claim = (self.totals(code_totals) + coming) * np.where(held, HYSTERESIS, 1)
-            holds = _strongest(claim, sizes, most_codes, most_bytes)
-        code = (np.cumsum(holds) * holds).astype(np.uint16)
-        moves = np.append(OTHER_CODE, code[held]).astype(np.int64)
-        self.pooled = self.pooled + np.where(holds, 0, coming + held * code_totals[self.code])
-        self.code = code
-        if len(held) > MOST_VALUES or sizes.sum() > most_bytes:
+    def _code(self, holds: Mask) -> Ints:
+        held, self.code = self.code != OTHER_CODE, (np.cumsum(holds) * holds).astype(np.uint16)
+        return np.append(OTHER_CODE, self.code[held]).astype(np.int64)
+
+    def pool(self, weight: Floats) -> None:
+        """Note the rows of each value that the leaves have just counted, if it has no code."""
+        self.pooled = self.pooled + weight * (self.code == OTHER_CODE)
+
+    def forget(self, most_bytes: int) -> None:
+        """Drop the rarest values of a full dictionary."""
+        if not self.fits(MOST_VALUES, most_bytes):
+            holds = self.code != OTHER_CODE
             claim = np.where(holds, np.inf, self.pooled)
-            kept = holds | _strongest(claim, sizes, MOST_VALUES * 3 // 4, most_bytes * 3 // 4)
-            self.values, self.code, self.pooled = (
-                self.values.filter(kept),
-                code[kept],
-                self.pooled[kept],
-            )
-        return moves
+            kept = holds | _strongest(claim, self.sizes, MOST_VALUES * 3 // 4, most_bytes * 3 // 4)
+            self.values = self.values.filter(kept)
+            self.code, self.pooled = self.code[kept], self.pooled[kept]
+
+
+def sizes_of(values: pa.Array) -> Ints:
+    """Bytes by value, reckoned from lengths so that no buffer's history plays a part."""
+    if pa.types.is_primitive(values.type):
+        return np.full(len(values), _OVERHEAD)
+    return np.asarray(pc.binary_length(values).fill_null(0).to_numpy() + _OVERHEAD, np.int64)
 
 
 def _strongest(claim: Floats, sizes: Ints, most: int, most_bytes: int) -> np.ndarray:

@@ -39,24 +39,27 @@ def _hash_bytes(column: int, starts: Ints, text: np.ndarray, hashes: Hashes) -> 
 
 
 @kernel
-def sum_by_row(
-    by_slot: Hashes, offsets: Ints, codes: Codes, sums: Hashes, start: int, stop: int
-) -> None:
-    """For a range of rows, add up a number for each of their categories."""
-    own = sums[start:stop]
-    for j in range(len(codes)):
-        lookup, line = by_slot[offsets[j] :], codes[j, start:stop]
-        for row in range(len(own)):
-            own[row] += lookup[line[row]]
+def sum_by_row(by_slot: Hashes, offsets: Ints, codes: Codes, sums: Hashes) -> None:
+    """For each row, add up a number for each of its categories. Four columns share a pass."""
+    rest = len(codes) % 4
+    for j in range(rest):
+        lookup, line = by_slot[offsets[j] :], codes[j]
+        for row in range(len(sums)):
+            sums[row] += lookup[line[row]]
+    for j in range(rest, len(codes), 4):
+        a, b = by_slot[offsets[j] :], by_slot[offsets[j + 1] :]
+        c, d = by_slot[offsets[j + 2] :], by_slot[offsets[j + 3] :]
+        four = codes[j : j + 4]
+        for row in range(len(sums)):
+            sums[row] += a[four[0, row]] + b[four[1, row]] + c[four[2, row]] + d[four[3, row]]
 
 
 @kernel
-def mix_in_numbers(bits: Hashes, hashes: Hashes, start: int, stop: int) -> None:
+def mix_in_numbers(bits: Hashes, columns: Ints, hashes: Hashes) -> None:
     """`bits` is the numeric columns, seen as integers."""
-    own = hashes[start:stop]
-    for j in range(len(bits)):
-        line = bits[j, start:stop]
-        for row in range(len(own)):
-            own[row] = mixed(own[row] ^ line[row])
-    for row in range(len(own)):
-        own[row] = mixed(own[row])
+    for j in columns:
+        line = bits[j]
+        for row in range(len(hashes)):
+            hashes[row] = mixed(hashes[row] ^ line[row])
+    for row in range(len(hashes)):
+        hashes[row] = mixed(hashes[row])

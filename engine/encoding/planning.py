@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.connectors import Request, Source
-from tallytree.encoding.blocks import Converter, distinct, pack
+from tallytree.encoding.blocks import Converter, pack
 from tallytree.encoding.columns import (
     CATEGORICAL,
     LEFT_OUT,
@@ -143,15 +143,14 @@ def _groups(plan: Plan, table: pa.Table) -> tuple[ColumnGroup, ...]:
     step = -(-len(table) // rows_to_judge(len(used)))
     convert, batches = Converter(plan), table.select(plan.read).to_batches()
     block = pack([convert(batch)[::step] for batch in batches if len(batch)])
-    rows = block.chunk()
-    whole = plan.weight_kind != "sampling" and not (rows.weight % 1).any()
-    columns = [distinct(*pair) for pair in zip(rows.values, rows.indices, strict=True)]
+    whole = plan.weight_kind != "sampling" and not (block.weight % 1).any()
+    columns = [block.distinct(j) for j in range(len(block.values))]
     sample = Sample(
         [column.name for column in plan.having(CATEGORICAL)],
         [as_plain(values) for values, _ in columns],
-        np.array([codes for _, codes in columns], np.uint16).reshape(-1, len(rows)),
+        np.array([codes for _, codes in columns], np.uint16).reshape(-1, len(block)),
         [column.name for column in plan.having(NUMERIC)],
-        np.ascontiguousarray(block.numeric[:, : len(rows)]),
-        rows.weight if whole else np.ones(len(rows)),
+        np.ascontiguousarray(block.numeric[:, : len(block)]),
+        block.weight if whole else np.ones(len(block)),
     )
     return find_groups(sample)

@@ -107,7 +107,8 @@ def scale_columns(
             line[i] = (source[i] - centre) / spread
         if gain > 0:
             for i in range(len(line)):
-                line[i] = np.copysign(gain * np.log(1 + abs(line[i])), line[i])
+                if line[i] != 0:  # Many such columns are nearly all zeros.
+                    line[i] = np.copysign(gain * np.log(1 + abs(line[i])), line[i])
         for i in range(len(line)):
             line[i] = _compress(line[i], knee)
             weighted[i] = coordinate(line[i], factor)

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 from tallytree.cluster.segments import Segments
 from tallytree.errors import no_rows
 from tallytree.label.rows import Batch, Scanner
-from tallytree.tree.entries import Points, Rows
+from tallytree.tree.points import Points, Rows
 
 Result = TypeVar("Result")
 
@@ -14,7 +14,7 @@ _HELD_BYTES = 48_000_000
 """A source this small is read once and kept, encoded, for all passes."""
 
 
-class Tally(Protocol):
+class Rider(Protocol):
     """What one pass adds up."""
 
     def work(self, batch: Batch) -> Any:
@@ -30,7 +30,7 @@ class Passes:
     Each pass also feeds the next of the `riders`, which so need no passes of their own.
     """
 
-    def __init__(self, segments: Segments, scanner: Scanner, riders: Iterable[Tally] = ()) -> None:
+    def __init__(self, segments: Segments, scanner: Scanner, riders: Iterable[Rider] = ()) -> None:
         self._leaves, self._scanner, self._riders = segments.leaves, scanner, iter(riders)
         self._categorical, self.slots, self.numeric = segments.leaves.positions(
             segments.active.layout.plan.read
@@ -53,9 +53,9 @@ class Passes:
                 rider.add(ridden)
             yield result
 
-    def feed(self, tally: Tally) -> None:
-        for result in self(tally.work):
-            tally.add(result)
+    def feed(self, rider: Rider) -> None:
+        for result in self(rider.work):
+            rider.add(result)
 
     def finish(self) -> None:
         """Make a pass for each rider that is left."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tallytree.cluster.rare_groups import only, refitted_groups
 from tallytree.cluster.segments import Segments
 from tallytree.label.labeller import Labeller
-from tallytree.label.passes import Passes, Tally
+from tallytree.label.passes import Passes, Rider
 from tallytree.label.refine import Measuring, with_stats
 from tallytree.label.rows import Batch, Scanner
 from tallytree.leaves.sample import rows_as_stats
@@ -24,12 +24,12 @@ _MOST_CELLS = 2_000_000
 
 
 class RareRefinement:
-    """Yields the tallies to feed, one a pass. `groups` is the result once all have been fed."""
+    """Yields the riders to feed, one a pass. `groups` is the result once all have been fed."""
 
     def __init__(self, groups: Segments, scanner: Scanner, refit: bool) -> None:
         self.groups, self._passes, self._refit = groups, Passes(groups, scanner), refit
 
-    def __iter__(self) -> Iterator[Tally]:
+    def __iter__(self) -> Iterator[Rider]:
         if self._refit and len(self.groups):
             yield (nearby := _Nearby(self.groups, self._passes))
             self.groups = refitted_groups(self.groups, nearby.rows())

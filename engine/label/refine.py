@@ -14,11 +14,13 @@ from tallytree.label.rows import Batch
 from tallytree.label.sampling import RowSample
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import GroupStats
-from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints
+from tallytree.runtime.arrays import Codes, Floats, Hashes, Int32s, Ints
 from tallytree.runtime.jit import kernel
-from tallytree.tree.entries import Rows, add_rows, column_count, new_entries
+from tallytree.tree.points import Rows
+from tallytree.tree.tally import Tally
 
 PASSES, HELD_PASSES = 4, 200
+_TABLE_BYTES = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Measured:
 
 
 class Measuring:
-    """The tally of one pass under one scorer. Without a family, only its `stats` are of use."""
+    """The sums of one pass under one scorer. Without a family, only its `stats` are of use."""
 
     def __init__(
         self, segments: Segments, scorer: Scorer, family: Family | None, passes: Passes
@@ -45,11 +47,13 @@ class Measuring:
         self._count = len(segments) + 1
         self._segment_of = np.append(segments.owner, -1) % self._count
         stretch = np.ones(len(self._layout.numeric))
-        self._entries = new_entries(self._count, self._layout.offsets, stretch)
+        self._tally = Tally.empty(np.diff(self._layout.offsets).tolist(), stretch)
+        self._tally = self._tally.with_room(self._count, _TABLE_BYTES)
+        self._tally.count = self._count
         self._objective = 0.0
         self._sums = np.zeros((segments.problem.width, len(scorer) if family else 0))
 
-    def work(self, batch: Batch) -> tuple[Ints, Rows, float, Floats]:
+    def work(self, batch: Batch) -> tuple[Int32s, Rows, float, Floats]:
         batch = batch.in_scale(self._layout.scale)
         active, weight = self._passes.active(batch), batch.rows.weight
         best, top = self._labeller.components(active)
@@ -61,16 +65,17 @@ class Measuring:
                 _gather(*gather, span.start, np.zeros(len(shares), np.int64), shares, sums)
         elif self._family:
             _gather(*gather, 0, np.maximum(best, 0), (best >= 0)[:, None].astype(float), sums)
-        segment = np.where(weight > 0, self._segment_of[best], -1)
+        segment = np.where(weight > 0, self._segment_of[best], -1).astype(np.int32)
         return segment, batch.rows, float(top @ weight), sums
 
-    def add(self, result: tuple[Ints, Rows, float, Floats]) -> None:
+    def add(self, result: tuple[Int32s, Rows, float, Floats]) -> None:
         segment, rows, score, sums = result
-        add_rows(rows, segment, self._entries, self._count, 0, column_count(self._entries))
+        self._tally.add(rows, segment, self._passes.thread_pool)
         self._objective, self._sums = self._objective + score, self._sums + sums
 
     def result(self) -> Measured:
-        stats = GroupStats.of(self._entries, self._count)
+        self._tally.sum_up(self._passes.thread_pool)
+        stats = GroupStats(*self._tally.totals())
         return Measured(self._labeller.scorer, self._objective, stats, self._sums.T)
 
 

@@ -6,14 +6,14 @@ from threadpoolctl import threadpool_limits
 
 from tallytree.cluster.segments import Segments
 from tallytree.errors import TallytreeError
-from tallytree.label.passes import Passes, Tally
+from tallytree.label.passes import Passes, Rider
 from tallytree.label.rare import RareRefinement
 from tallytree.label.refine import refined
 from tallytree.label.rows import Scanner
 
 
 def refined_by_method(
-    segments: Segments, scanner: Scanner, most: int | None, riders: Iterable[Tally] = ()
+    segments: Segments, scanner: Scanner, most: int | None, riders: Iterable[Rider] = ()
 ) -> Segments:
     """With `most` steps of 0, the segments are only measured."""
     if most != 0 and not scanner.source.rereadable:

@@ -16,7 +16,7 @@ from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Codes, Floats, Ints, blank, padded
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import Progress, all_pieces, read, request_for
-from tallytree.tree.entries import Points, Rows
+from tallytree.tree.points import Points, Rows
 
 Result = TypeVar("Result")
 
@@ -63,8 +63,7 @@ class Coder:
         codes[:, count:] = 0
         unseen = np.zeros(len(codes), np.int64)
         for j, coding in enumerate(self._codings):
-            lookup, whole = coding.lookup(chunk.values[j])
-            translate(chunk.indices[j], lookup, codes[j])
+            whole = translate(chunk.indices[j], coding.lookup(chunk.values[j]), codes[j])
             if not (whole or coding.pools):
                 unseen[j] = np.count_nonzero(codes[j, :count] == OTHER_CODE)
         scale = self._layout.scale

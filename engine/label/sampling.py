@@ -15,7 +15,7 @@ from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Floats, Hashes
 from tallytree.runtime.jit import int64, kernel
 from tallytree.runtime.priorities import uniform
-from tallytree.tree.entries import Rows
+from tallytree.tree.points import Rows
 
 MOST_ROWS = 65_536
 MOST_CELLS = 2_000_000
@@ -49,8 +49,8 @@ class RowSample:
     def hashes(self, rows: Rows) -> Hashes:
         """Any thread may call this."""
         hashes = np.zeros(len(rows.weight), np.uint64)
-        sum_by_row(self._slot_hashes, self._offsets, rows.points.codes, hashes, 0, len(hashes))
-        mix_in_numbers(rows.raw.view(np.uint64), hashes, 0, len(hashes))
+        sum_by_row(self._slot_hashes, self._offsets, rows.points.codes, hashes)
+        mix_in_numbers(rows.raw.view(np.uint64), np.arange(len(rows.raw)), hashes)
         return hashes
 
     def add(self, rows: Rows, hashes: Hashes) -> None:

@@ -1,5 +1,6 @@
 """Rows that a table holds many times over, though their values make them improbable."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,9 @@ class Recurring(NamedTuple):
     def of_columns(self, categorical: Ints, numeric: Ints) -> "Recurring":
         return self._replace(codes=self.codes[categorical], numbers=self.numbers[numeric])
 
-    def recoded(self, moves: list[Ints]) -> "Recurring":
-        """`moves` gives each column's new code for each old one."""
-        codes = [move[line] for move, line in zip(moves, self.codes, strict=True)]
-        return self._replace(codes=np.array(codes, np.uint16).reshape(self.codes.shape))
+    def recoded(self, moves: Mapping[int, Ints]) -> "Recurring":
+        """`moves` gives some columns' new code for each old one."""
+        codes = self.codes.copy()
+        for j, move in moves.items():
+            codes[j] = move[codes[j]]
+        return self._replace(codes=codes)

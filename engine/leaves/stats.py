@@ -13,7 +13,6 @@ from tallytree.encoding.codes import offsets_of, positions
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Column, Plan
 from tallytree.encoding.scale import Scale, rescale
 from tallytree.runtime.arrays import Floats, Ints, Mask
-from tallytree.tree.entries import Entries
 
 
 def membership(group: Ints, count: int) -> sparse.csr_array:
@@ -29,13 +28,6 @@ class GroupStats:
     weight: Floats  # (groups,)
     counts: sparse.csr_array  # (groups, slots)
     moments: Floats  # (groups, numeric columns, FIELDS); see birch.features
-
-    @staticmethod
-    def of(entries: Entries, count: int) -> "GroupStats":
-        """A copy of the first entries."""
-        moments = entries.features.moments[:, :count].transpose(1, 0, 2).copy()
-        counts = sparse.csr_array(entries.counts.table[:, :count]).T.tocsr()
-        return GroupStats(entries.weight[:count].copy(), counts, moments)
 
     @cached_property
     def table(self) -> Floats:

@@ -1,6 +1,7 @@
 """Names for the array types that kernels exchange."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def grid(columns: int, rows: int, dtype: Any) -> NDArray[Any]:
     return np.zeros((columns, padded(rows)), dtype)
 
 
+@cache
 def memory_pool() -> pa.MemoryPool:
     """Arrow's default, mimalloc, keeps about 50 MB more for each thread that has used it."""
     if "jemalloc" in pa.supported_memory_backends():

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.arrays import Floats
 from tallytree.runtime.jit import inner, kernel
 
 
@@ -34,8 +34,3 @@ def priorities(position: int, weight: Floats) -> Floats:
     priority = np.empty(len(weight))
     _prioritize(position, weight, priority)
     return priority
-
-
-def sampled_rows(position: int, weight: Floats, threshold: float) -> Ints:
-    """The rows whose priority passes the threshold, each with chance weight / threshold."""
-    return np.flatnonzero(priorities(position, weight) > threshold)

@@ -130,11 +130,15 @@ class ThreadPool:
         tasks = [self.offer(Task(partial(function, item))) for item in items]
         return [self.result(task) for task in tasks]
 
-    def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def stream(
+        self, function: Callable[[Item], Result], items: Iterable[Item], most: int = 1024
+    ) -> Iterator[Result]:
         """Like `map`, taking items only a little faster than the results are used."""
         tasks: deque[Task[Result]] = deque()
         for item in items:
             tasks.append(self.offer(Task(partial(function, item))))
-            if len(tasks) > self.threads:
+            del item
+            if len(tasks) > min(most, 2 * len(self._helpers)):
                 yield self.result(tasks.popleft())
-        yield from (self.result(task) for task in tasks)
+        while tasks:
+            yield self.result(tasks.popleft())

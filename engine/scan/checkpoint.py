@@ -20,7 +20,7 @@ log = logging.getLogger("tallytree")
 
 
 class Checkpoints:
-    """While open, Ctrl-C and SIGTERM wait for the end of the block. A second signal does not."""
+    """While open, Ctrl-C and SIGTERM wait for the end of the epoch. A second signal does not."""
 
     def __init__(self, path: Path, start: State, every: float) -> None:
         if not isinstance(every, int | float) or not every >= 0:
@@ -54,6 +54,8 @@ class Checkpoints:
         stopping = self._signal is not None
         if stopping or time.monotonic() >= self._due:
             if (unfinished := run.snapshot()) is not None:
+                if not run.settled:
+                    return
                 save_state(self._path, self._start, unfinished)
                 self.written = True
                 if stopping:

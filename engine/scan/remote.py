@@ -19,7 +19,7 @@ from tallytree.connectors.failures import explained
 from tallytree.encoding.columns import Plan
 from tallytree.errors import TallytreeError
 from tallytree.runtime.threads import ThreadPool
-from tallytree.scan.feed import Count, Feed
+from tallytree.scan.feed import Count, feed
 from tallytree.storage import envelope
 from tallytree.storage.builders import builder_from, builder_record
 
@@ -83,19 +83,25 @@ def in_order(
 
 
 def build_remotely(
-    feed: Feed, pieces: Iterable[Piece], count: Count, executor: Executor, source: Source
+    builder: SummaryBuilder,
+    pieces: Iterable[Piece],
+    request: Request,
+    count: Count,
+    thread_pool: ThreadPool,
+    executor: Executor,
+    source: Source,
 ) -> Generator[None, None, None]:
-    """Like `Feed.steps`, yielding after each range and while it waits for one."""
-    feed.flush()
-    settings = feed.builder.budget.settings
-    jobs = ((taken, feed.plan, feed.request, settings) for taken in ranges(pieces, source))
+    """Like `feed`, yielding after each range and while it waits for one."""
+    settings, plan = builder.budget.settings, builder.plan
+    jobs = ((taken, plan, request, settings) for taken in ranges(pieces, source))
     with closing(in_order(executor, _build_range, jobs)) as results:
         for result in results:
             if result:
                 (taken, *_), (packed, rows) = result
                 for piece, piece_rows in zip(taken, rows, strict=True):
                     count(piece, piece_rows)
-                feed.builder.absorb(builder_from(envelope.from_bytes(packed), settings, feed.plan))
+                other = builder_from(envelope.from_bytes(packed), settings, plan)
+                builder.absorb(other, other.rule.totals(), thread_pool)
             yield
 
 
@@ -108,8 +114,8 @@ def _build_range(
     def count(piece: Piece, more: int) -> None:
         rows[id(piece)] += more
 
-    feed = Feed(plan, request, SummaryBuilder.empty(settings, plan), None)
+    builder = SummaryBuilder.empty(settings, plan)
     with ThreadPool(1) as thread_pool:
-        deque(feed.steps(pieces, count, thread_pool), maxlen=0)
-    feed.flush()
-    return envelope.to_bytes(builder_record(feed.builder)), list(rows.values())
+        deque(feed(builder, pieces, request, count, thread_pool), maxlen=0)
+        builder = builder.finished(thread_pool)
+    return envelope.to_bytes(builder_record(builder)), list(rows.values())

@@ -12,11 +12,10 @@ import numpy as np
 from tallytree.builder.ledger import Input, new_parts
 from tallytree.builder.state import State, Unfinished
 from tallytree.connectors import Piece, Source
-from tallytree.encoding.blocks import Chunk
 from tallytree.encoding.columns import CATEGORICAL, kind_of
 from tallytree.errors import TallytreeError
 from tallytree.runtime.threads import ThreadPool
-from tallytree.scan.feed import Feed
+from tallytree.scan.feed import feed
 from tallytree.scan.reading import Progress, request_for
 from tallytree.scan.remote import build_remotely
 
@@ -28,7 +27,7 @@ def _check_empty_columns(state: State, source: Source) -> None:
     kinds = {field.name: kind_of(field.type) for field in source.schema}
     for j, column in enumerate(state.plan.having(CATEGORICAL) if state.n_rows else ()):
         if column.kind == "text" and kinds.get(column.name, "text") != "text" and not column.chosen:
-            values = state.view().dictionaries[j].values
+            values = state.builder.dictionaries[j].values
             if values.null_count == len(values):
                 raise TallytreeError(
                     f"Column {column.name!r} was empty in the summary's rows, so it has no role "
@@ -54,10 +53,8 @@ class Run:
 
         self._read = np.zeros(len(fresh), np.int64)
         """Rows by part that have left the readers, which run ahead of the builder."""
-        self._tail: Chunk | None = None
         if resumed is None:
-            state.settled = None if fresh else state.settled
-            self._builder, self._tail = state.builder.copy(), state.tail
+            self._builder = state.builder.copy()
         else:
             self._builder = resumed.builder
             self._read[: len(resumed.records)] = self._rows_done(resumed)
@@ -75,6 +72,11 @@ class Run:
                 "Start again without --resume."
             )
         return [record.rows for record in resumed.records]
+
+    @property
+    def settled(self) -> bool:
+        """Whether an epoch has just ended. Only then can a snapshot be saved."""
+        return self._builder.settled
 
     def snapshot(self) -> Unfinished | None:
         """The run as it stands, or None where it could not be carried on from here."""
@@ -111,11 +113,8 @@ class Run:
         def count(piece: Piece, rows: int) -> None:
             self._read[owners[id(piece)]] += rows
 
-        feed = Feed(self._state.plan, self._request, self._builder, self._tail)
-        if executor is None:
-            steps = feed.steps(pieces(), count, thread_pool)
-        else:
-            steps = build_remotely(feed, pieces(), count, executor, self._source)
+        job = self._builder, pieces(), self._request, count, thread_pool
+        steps = build_remotely(*job, executor, self._source) if executor else feed(*job)
         with closing(steps):
             for _ in steps:
                 if progress:
@@ -131,4 +130,4 @@ class Run:
             for r in self._counted(self._read)
         ]
         ledger = [*self._state.ledger, *records]
-        return State(self._state.plan, self._builder.at_rest(), feed.tail, ledger)
+        return State(self._builder.finished(thread_pool), ledger)

@@ -5,30 +5,38 @@ from dataclasses import asdict
 import numpy as np
 import pyarrow.compute as pc
 
-from tallytree.birch.features import FIELDS
-from tallytree.builder.builder import RULES, SummaryBuilder, empty_tree, new_watch
+from tallytree.builder.builder import SummaryBuilder, empty_rule, new_watch
 from tallytree.builder.settings import MOST_CODES, Budget, Settings
+from tallytree.builder.vocabulary import Vocabulary
 from tallytree.builder.watch import Watch
 from tallytree.builder.weights import WeightTotals
-from tallytree.encoding.codes import offsets_of
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, as_plain
 from tallytree.encoding.dictionary import Dictionary
 from tallytree.encoding.sketch import Sketch
 from tallytree.errors import require
 from tallytree.leaves.recurring import Recurring
 from tallytree.runtime.arrays import Ints
+from tallytree.runtime.threads import ThreadPool
 from tallytree.storage.envelope import Document
-from tallytree.storage.fields import array, count, scale_from, values_from
+from tallytree.storage.fields import (
+    array,
+    count,
+    scale_from,
+    totals_from,
+    totals_record,
+    values_from,
+)
 from tallytree.tree.check import check_links
-from tallytree.tree.entries import Entries
-from tallytree.tree.nodes import ROOT, Shape, Tree
+from tallytree.tree.nodes import ROOT
+from tallytree.tree.paper.entries import fill, totals_of
+from tallytree.tree.paper.rule import Paper
+from tallytree.tree.paper.tree import Tree, new_tree, publish
+from tallytree.tree.tally import Totals
 
 
 def builder_record(builder: SummaryBuilder, marks: bool = False) -> Document:
     """Only a checkpoint needs the `marks` of the rows that may yet recur."""
-    tree, nodes = builder.tree, builder.tree.nodes
-    sizes = nodes.size[: tree.n_nodes]
-    positions = nodes.child.reshape(-1, nodes.width)[: tree.n_nodes]
+    rule = builder.rule
     return {
         "rows": builder.position,
         "weights": asdict(builder.weights),
@@ -40,61 +48,55 @@ def builder_record(builder: SummaryBuilder, marks: bool = False) -> Document:
         "recurring": builder.watch.kept._asdict()
         | {"marks": builder.watch.marks.view(np.uint16) if marks else None},
         "scale": builder.scale._asdict(),
-        "leaves": _entries_record(tree.leaves, tree.n_leaves),
-        "inner": _entries_record(tree.inner, tree.n_nodes),
-        "shape": tree.shape._asdict(),
-        "root": nodes.state[ROOT],
-        "level": nodes.level[: tree.n_nodes],
-        "size": sizes,
-        "children": positions[np.arange(nodes.width) < sizes[:, None]],
-        "threshold": builder.rule.threshold,
-        "rebuilds": builder.rule.rebuilds,
-        "usual": builder.rule.usual,
+        "leaves": totals_record(rule.totals()),
+        "threshold": rule.threshold,
+        "rebuilds": rule.rebuilds,
+        **(
+            _tree_record(rule.tree)
+            if isinstance(rule, Paper)
+            else {"capacity": rule.capacity, "usual": rule.usual}
+        ),
     }
 
 
 def builder_from(record: Document, settings: Settings, plan: Plan) -> SummaryBuilder:
     budget = Budget.of(settings, plan)
-    dictionaries = [
-        _dictionary_from(*pair)
-        for pair in zip(record["dictionaries"], plan.having(CATEGORICAL), strict=True)
-    ]
-    offsets = offsets_of([dictionary.n_slots for dictionary in dictionaries])
-    shape = Shape(*(count(record["shape"][name]) for name in Shape._fields))
-    require(
-        2 <= shape.capacity <= settings.max_leaves
-        and 3 <= shape.branching <= 1024
-        and 2 <= shape.leaf_size <= 1024
-        and shape.nbytes(int(offsets[-1]), budget.n_categorical, budget.n_numeric)
-        <= settings.memory,
-        "the tree fits its budget",
-    )
-    tree = empty_tree(plan, shape, offsets)
-    _fill_tree(tree, record)
-    check_links(tree)
-    threshold, usual = float(record["threshold"]), float(record["usual"])
-    require(0 <= threshold < np.inf and usual >= 0, "the threshold is a distance")
-    rule = RULES[settings.rule](tree, threshold, count(record["rebuilds"]), usual)
-    rule.refresh()
-    sketch = _sketch_from(record["sketch"], budget.n_numeric)
-    scale = scale_from(record["scale"], budget.n_numeric)
+    pairs = zip(record["dictionaries"], plan.having(CATEGORICAL), strict=True)
+    vocabulary = Vocabulary(budget, [_dictionary_from(*pair) for pair in pairs])
+    offsets, capacity = vocabulary.offsets, count(record["capacity"])
+    rule = empty_rule(budget, plan, offsets)
+    leaves = totals_from(record.pop("leaves"), offsets, budget.n_numeric)
+    require(max(2, len(leaves.weight)) <= capacity <= settings.max_leaves, "the leaves fit")
+    require((leaves.weight > 0).all(), "every leaf holds a row")
+    if isinstance(rule, Paper):
+        _fill_tree(rule, budget, leaves, record)
+    else:
+        rule.capacity, rule.usual = capacity, float(record["usual"])
+        require(rule.usual >= 0, "distances are not negative")
+        rule.tally = rule.tally.with_room(len(leaves.weight))
+        rule.tally.append(leaves)
+        with ThreadPool(1) as thread_pool:
+            rule.tally.sum_up(thread_pool)
+    rule.threshold, rule.rebuilds = float(record["threshold"]), count(record["rebuilds"])
+    require(0 <= rule.threshold < np.inf, "the threshold is a distance")
     weights = WeightTotals(**record["weights"])
     require(
-        0 <= weights.total < np.inf and (weights.squares > 0) == (weights.total > 0),
+        np.isclose(weights.total, leaves.weight.sum(), 1e-9, 0)
+        and (weights.squares > 0) == (weights.total > 0),
         "weights add up",
     )
     builder = SummaryBuilder(
         budget,
-        dictionaries,
-        sketch,
-        scale,
+        vocabulary,
+        _sketch_from(record["sketch"], budget.n_numeric),
+        scale_from(record["scale"], budget.n_numeric),
         rule,
         _watch_from(record["recurring"], budget, offsets),
         plan,
         count(record["rows"]),
         weights,
     )
-    builder.check()
+    builder.check_dictionaries()
     return builder
 
 
@@ -115,29 +117,30 @@ def _watch_from(record: Document | None, budget: Budget, offsets: Ints) -> Watch
     return watch
 
 
-def _entries_record(entries: Entries, used: int) -> Document:
+def _tree_record(tree: Tree) -> Document:
+    nodes = tree.nodes
+    sizes = nodes.size[: tree.n_nodes]
+    positions = nodes.child.reshape(-1, nodes.width)[: tree.n_nodes]
     return {
-        "weight": entries.weight[:used],
-        "counts": entries.counts.table[:, :used],
-        "moments": entries.features.moments[:, :used],
+        "capacity": tree.capacity,
+        "inner": totals_record(totals_of(tree.inner, tree.n_nodes)),
+        "root": nodes.state[ROOT],
+        "level": nodes.level[: tree.n_nodes],
+        "size": sizes,
+        "children": positions[np.arange(nodes.width) < sizes[:, None]],
     }
 
 
-def _fill_entries(entries: Entries, record: Document) -> int:
-    weight = array(record["weight"], np.float64, None)
-    table, moments, used = entries.counts.table, entries.features.moments, len(weight)
-    require(used <= len(entries.weight), "the entries fit the tree")
-    entries.weight[:used] = weight
-    table[:, :used] = array(record.pop("counts"), np.float64, len(table), used)
-    moments[:, :used] = array(record.pop("moments"), np.float64, len(moments), used, FIELDS)
-    return used
-
-
-def _fill_tree(tree: Tree, record: Document) -> None:
-    nodes = tree.nodes
-    n_leaves = _fill_entries(tree.leaves, record["leaves"])
-    n_nodes = _fill_entries(tree.inner, record["inner"])
-    nodes.state[:] = n_leaves, n_nodes, count(record["root"])
+def _fill_tree(rule: Paper, budget: Budget, leaves: Totals, record: Document) -> None:
+    shape, offsets = budget.shape_of(record["capacity"]), rule.tree.leaves.counts.offsets
+    size = shape.nbytes(int(offsets[-1]), budget.n_categorical, budget.n_numeric)
+    require(size <= budget.settings.memory, "the tree fits its budget")
+    tree = rule.tree = new_tree(shape, offsets, rule.metric.stretch, rule.metric.runs)
+    nodes, inner = tree.nodes, totals_from(record["inner"], offsets, budget.n_numeric)
+    require((n_nodes := len(inner.weight)) <= shape.nodes, "the entries fit the tree")
+    fill(tree.leaves, 0, leaves)
+    fill(tree.inner, 0, inner)
+    nodes.state[:] = len(leaves.weight), n_nodes, count(record["root"])
     level = nodes.level[:n_nodes] = array(record["level"], np.int64, n_nodes)
     sizes = nodes.size[:n_nodes] = array(record["size"], np.int64, n_nodes)
     positions = np.flatnonzero(np.arange(nodes.width) < sizes[:, None])
@@ -145,6 +148,9 @@ def _fill_tree(tree: Tree, record: Document) -> None:
     of_leaves = level[positions // nodes.width] == 0
     nodes.leaf_position[children[of_leaves]] = positions[of_leaves]
     nodes.node_position[children[~of_leaves]] = positions[~of_leaves]
+    check_links(nodes)
+    publish(tree)
+    rule.check()
 
 
 def _dictionary_from(record: Document, column: Column) -> Dictionary:

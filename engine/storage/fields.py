@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
+from tallytree.birch.features import FIELDS
 from tallytree.encoding.columns import (
     AS_INTEGERS,
     CATEGORICAL,
@@ -20,7 +21,11 @@ from tallytree.encoding.columns import (
 from tallytree.encoding.groups import ColumnGroup
 from tallytree.encoding.scale import Scale
 from tallytree.errors import require
+from tallytree.leaves.stats import GroupStats
+from tallytree.runtime.arrays import Ints
 from tallytree.storage.envelope import Document
+from tallytree.tree.check import check_stats
+from tallytree.tree.tally import Totals
 
 
 def array(value: Any, dtype: Any, *shape: int | None) -> NDArray[Any]:
@@ -41,10 +46,6 @@ def text(value: Any) -> str:
     return str(value)
 
 
-def sparse_record(matrix: sparse.csr_array) -> Document:
-    return {"starts": matrix.indptr, "slots": matrix.indices, "values": matrix.data}
-
-
 def sparse_from(record: Document, lines: int, width: int) -> sparse.csr_array:
     starts, slots = (
         array(record["starts"], np.int64, lines + 1),
@@ -59,6 +60,20 @@ def sparse_from(record: Document, lines: int, width: int) -> sparse.csr_array:
     matrix = sparse.csr_array((values, slots, starts), (lines, width))
     require(matrix.has_canonical_format, "a line counts each value once, in order")
     return matrix
+
+
+def totals_record(totals: Totals | GroupStats) -> Document:
+    matrix = totals.counts
+    counts = {"starts": matrix.indptr, "slots": matrix.indices, "values": matrix.data}
+    return {"weight": totals.weight, "counts": counts, "moments": totals.moments}
+
+
+def totals_from(record: Document, offsets: Ints, numeric: int) -> Totals:
+    weight = array(record["weight"], np.float64, None)
+    counts = sparse_from(record["counts"], len(weight), int(offsets[-1]))
+    moments = array(record["moments"], np.float64, len(weight), numeric, FIELDS)
+    check_stats(weight, counts, offsets, moments.transpose(1, 0, 2))
+    return Totals(weight, counts, moments)
 
 
 def values_from(record: list[Any], column: Column) -> pa.Array:

@@ -33,13 +33,17 @@ def _from_version_1(document: _Document) -> None:
         _rename(document["scorer"], bend="half_precision", peak="log_normalizer")
         document["scorer"]["floor"] = -np.inf
         return
-    runs = [document, *filter(None, [document.get("unfinished")])]
-    for run in runs:
-        _rename(run, tally="builder")
-    for builder in [run["builder"] for run in runs] + [*filter(None, [document.get("settled")])]:
+    if "settled" in document:
+        document["tally"] = document.pop("settled")
+        del document["tail"]
+    for run in [document, *filter(None, [document.get("unfinished")])]:
+        builder = run["builder"] = run.pop("tally")
         _rename(builder["sketch"], bar="priority_threshold")
-        builder["recurring"] = None
         builder["weights"] = _weight_totals(builder["leaves"]["weight"], builder["rows"])
+        builder |= {"capacity": builder["shape"]["capacity"], "recurring": None}
+        for entries in (builder["leaves"], builder["inner"]):
+            entries["counts"] = _without_zeros(entries["counts"].T)
+            entries["moments"] = entries["moments"].transpose(1, 0, 2).copy()
     if "tail" in document:
         _rename(document["tail"], numbers="numeric")
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tallytree.birch.features import FIELDS
 from tallytree.builder.settings import MOST_CODES
 from tallytree.cluster import methods
 from tallytree.cluster.method import EXTERNAL, RARE_GROUPS, method_named
@@ -23,20 +22,15 @@ from tallytree.storage.fields import (
     plan_from,
     plan_record,
     scale_from,
-    sparse_from,
-    sparse_record,
     text,
+    totals_from,
+    totals_record,
     values_from,
 )
-from tallytree.tree.check import check_stats
 
 
 def _plain(value: Any) -> Document:
     return {field.name: getattr(value, field.name) for field in fields(value)}
-
-
-def _stats_record(stats: GroupStats) -> Document:
-    return _plain(stats) | {"counts": sparse_record(stats.counts)}
 
 
 def segments_record(segments: Segments) -> Document:
@@ -53,12 +47,12 @@ def segments_record(segments: Segments) -> Document:
         "high": layout.high,
         "rows": segments.leaves.n_rows,
         "evidence": segments.leaves.evidence,
-        "leaves": _stats_record(segments.leaves.stats),
+        "leaves": totals_record(segments.leaves.stats),
         "scorer": _plain(segments.scorer),
         "owner": segments.owner,
         "group": segments.group,
-        "segments": _stats_record(segments.stats),
-        "everyone": None if segments.everyone is None else _stats_record(segments.everyone),
+        "segments": totals_record(segments.stats),
+        "everyone": None if segments.everyone is None else totals_record(segments.everyone),
         "labels": segments.labels,
         "names": segments.names,
         "matched": segments.matched,
@@ -125,11 +119,9 @@ def segments_from(document: Document) -> Segments:
 
 
 def _stats_from(record: Document, layout: Layout, groups: int | None) -> GroupStats:
-    weight = array(record["weight"], np.float64, groups)
-    counts = sparse_from(record["counts"], len(weight), int(layout.offsets[-1]))
-    moments = array(record["moments"], np.float64, len(weight), len(layout.numeric), FIELDS)
-    check_stats(weight, counts, layout.offsets, moments.transpose(1, 0, 2))
-    return GroupStats(weight, counts, moments)
+    stats = GroupStats(*totals_from(record, layout.offsets, len(layout.numeric)))
+    require(groups in (None, len(stats)), "arrays have their shape")
+    return stats
 
 
 def _check_scorer(segments: Segments) -> None:

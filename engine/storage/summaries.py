@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from tallytree.builder.guide import Arrival
 from tallytree.builder.ledger import Input
 from tallytree.builder.settings import Settings
 from tallytree.builder.state import State, Unfinished
-from tallytree.encoding.blocks import MOST_ROWS, Chunk
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan, as_plain
+from tallytree.encoding.blocks import MOST_ROWS, Chunk, pack
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
 from tallytree.errors import TallytreeError, require
+from tallytree.runtime.threads import ThreadPool
 from tallytree.storage import envelope
 from tallytree.storage.builders import builder_from, builder_record
 from tallytree.storage.envelope import Document
@@ -35,15 +37,11 @@ def save_state(path: str | Path, state: State, unfinished: Unfinished | None = N
         "ledger": [asdict(record) for record in state.ledger],
         "builder": builder_record(state.builder),
     }
-    if state.tail is not None:
-        document["tail"] = _tail_record(state.tail)
     if unfinished is not None:
         document["unfinished"] = {
             "builder": builder_record(unfinished.builder, marks=True),
             "ledger": [asdict(record) for record in unfinished.records],
         }
-    elif state.tail is not None:
-        document["settled"] = builder_record(state.view())
     envelope.write(path, document)
 
 
@@ -60,10 +58,13 @@ def state_from(document: Document) -> tuple[State, Unfinished | None]:
     require(document["kind"] == "summary", "the file is a summary or a model")
     settings, plan = Settings(**document["settings"]), plan_from(document["plan"])
     require(plan.having(CATEGORICAL) or plan.having(NUMERIC), "there is a column")
-    state = State(plan, builder_from(document["builder"], settings, plan))
-    state.ledger = _ledger_from(document["ledger"])
+    builder = builder_from(document["builder"], settings, plan)
     if "tail" in document:
-        state.tail = _tail_from(document["tail"], plan)
+        tail = pack([_tail_from(document["tail"], plan)])
+        with ThreadPool(1) as thread_pool:
+            builder.add(Arrival.of(tail, builder.position), None, thread_pool)
+            builder = builder.finished(thread_pool)
+    state = State(builder, _ledger_from(document["ledger"]))
     require(sum(record.rows for record in state.ledger) == state.n_rows, "the inputs add up")
     if (run := document.get("unfinished")) is not None:
         unfinished = Unfinished(
@@ -72,11 +73,7 @@ def state_from(document: Document) -> tuple[State, Unfinished | None]:
         added = sum(record.rows for record in unfinished.records)
         require(added and unfinished.builder.position == state.n_rows + added, "the run adds up")
         return state, unfinished
-    if state.tail is not None:
-        state.settled = builder_from(document["settled"], settings, plan)
-    require(
-        state.view().position == state.n_rows and state.view().weight, "the leaves hold the rows"
-    )
+    require(builder.weight, "the leaves hold rows")
     return state, None
 
 
@@ -89,16 +86,8 @@ def _ledger_from(records: Sequence[Document]) -> list[Input]:
     ]
 
 
-def _tail_record(tail: Chunk) -> Document:
-    return {
-        "weight": tail.weight,
-        "values": [*map(as_plain, tail.values)],
-        "indices": list(tail.indices),
-        "numeric": list(tail.numeric),
-    }
-
-
 def _tail_from(record: Document, plan: Plan) -> Chunk:
+    """In an unfinished append of version 1, the old summary's last rows are in no leaf yet."""
     weight = array(record["weight"], np.float64, None)
     require(0 < len(weight) < MOST_ROWS, "the tail is part of a block")
     require(((weight >= 0) & (weight < np.inf)).all(), "the tail's weights are counts")

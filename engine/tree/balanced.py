@@ -4,145 +4,150 @@ One threshold alone gives the leaves to outliers while a dense segment falls int
 opens a leaf if it is beyond the threshold, or if it is sampled, as in Meyerson's online facility
 location. A rebuild keeps the most isolated leaves, where rare segments are, and the leaves that
 would cost most to merge, which keep close segments apart.
+
+The nodes stand still for an epoch, so that any thread can route rows. A row that is to open a leaf
+is tallied as a newcomer, an entry of its own, until the epoch ends and the tree is settled.
 """
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from tallytree.birch.threshold import steadied
-from tallytree.runtime.arrays import Int32s, Ints
-from tallytree.runtime.priorities import sampled_rows
+from tallytree.runtime.arrays import Floats, Int32s, Ints
 from tallytree.runtime.threads import ThreadPool
-from tallytree.tree.entries import Points, Rows, add_rows, add_up, clear, column_count, entries_like
-from tallytree.tree.insert import Policy
-from tallytree.tree.lanes import lanes_of
-from tallytree.tree.nodes import publish
-from tallytree.tree.regroup import merge_costs, regroup
-from tallytree.tree.route import MISS, Routes, route
-from tallytree.tree.rule import InsertionRule, kept_of
-from tallytree.tree.tiles import nearest_positions
-
-ISOLATED = 1 / 3
-"""The share of the kept leaves that are kept for their distance alone."""
+from tallytree.tree.check import check_lanes, check_leaves, check_links
+from tallytree.tree.folding import admitted, folded
+from tallytree.tree.regroup import linked
+from tallytree.tree.route import MISS, Router
+from tallytree.tree.rule import InsertionRule, Metric, Room, heaviest_first, kept_of
+from tallytree.tree.tally import Tally, Totals
 
 SAMPLED = 0.25
 """Row n opens a leaf with chance SAMPLED * capacity / n, whatever its distance."""
 
-STRETCH = 512
-DRIFT = 1.15
-"""STRETCH rows in a run have drifted if they lie DRIFT times as far from leaves as usual."""
-
-SEEDS = 16
-STRIDE = 16
-"""Drifted rows get SEEDS new leaves, and every STRIDE-th row is a pilot, which goes first."""
-
-SKIP = MISS - 1
-"""In place of a leaf: the row is neither tallied nor inserted now."""
+_FEWEST_NEWCOMERS = 64
 
 
+@dataclass(kw_only=True)
 class Balanced(InsertionRule):
-    def _leaf_policy(self) -> Policy:
-        return Policy(0.0, published=False)
+    tally: Tally
+    """The leaves, and then the newcomers."""
 
-    def add(self, rows: Rows, rows_before: int, thread_pool: ThreadPool) -> None:
-        count, done = len(rows.weight), np.empty(0, np.int64)
-        # Until the first rebuild every distinct row has a leaf, and sampling could add nothing.
-        if self.rebuilds:
-            total = self.tree.leaves.weight.sum() + rows.weight.sum()
-            done = self._seed(
-                rows, sampled_rows(rows_before, rows.weight, total / (SAMPLED * self.tree.capacity))
-            )
-        routes = self._route(rows.points, count, self.threshold, thread_pool)
-        if self.rebuilds and len(drifted := self._drifted(routes)):
-            done = self._adapt(rows, drifted, done, thread_pool)
-            routes = self._route(
-                rows.points, count, min(DRIFT * self.usual, self.threshold), thread_pool
-            )
-        self.usual = float(routes.distance.astype(np.float64).mean())
-        self._take(rows, routes.leaf, done, thread_pool)
+    capacity: int
+    """The most leaves. It falls when their counts outgrow the budget."""
 
-    def _route(self, points: Points, count: int, trusted: float, thread_pool: ThreadPool) -> Routes:
-        routes = Routes(np.empty(count, np.int32), np.empty(count, np.float32))
-        thread_pool.split(route, count, self.tree.nodes, self.threshold, trusted, points, routes)
-        return routes
+    usual: float = 0.0
+    """The mean distance from the last block's rows to their leaves."""
 
-    def _drifted(self, routes: Routes) -> Ints:
-        """The rows of the stretches that fit the tree much worse than the last block did."""
-        whole = len(routes.distance) // STRETCH * STRETCH
-        means = routes.distance[:whole].astype(np.float64).reshape(-1, STRETCH).mean(axis=1)
-        far = means > max(DRIFT * self.usual, self.usual + self.threshold / 30)
-        return (np.flatnonzero(far)[:, None] * STRETCH + np.arange(STRETCH)).ravel()
+    _reach: list[Floats] = field(default_factory=list)
+    """How far from a leaf each newcomer may lie and still join it."""
 
-    def _adapt(self, rows: Rows, drifted: Ints, done: Ints, thread_pool: ThreadPool) -> Ints:
-        """Prepare the tree for rows of a new kind. Gives all the rows that are now tallied.
+    _router: Router | None = None
 
-        In a sorted table a segment starts within some block, and would flood the leaves of a
-        close one. So it first gets leaves, pilot rows to settle their modes, and nodes.
+    @staticmethod
+    def empty(room: Room, metric: Metric, offsets: Ints) -> "Balanced":
+        tally = Tally.empty(np.diff(offsets).tolist(), metric.stretch)
+        capacity = room.shape(2 * len(tally.columns)).capacity
+        return Balanced(room=room, metric=metric, tally=tally, capacity=capacity)
+
+    @property
+    def n_leaves(self) -> int:
+        return self.tally.count - sum(map(len, self._reach))
+
+    @property
+    def nbytes(self) -> int:
+        return self.tally.nbytes
+
+    @property
+    def router(self) -> Router:
+        """The nodes of this epoch."""
+        if self._router is None:
+            shape, weight = self.room.shape_of(self.capacity), self.tally.weight[: self.n_leaves]
+            nodes = linked(shape, self.tally.points, weight, self.metric.runs)
+            self._router = Router(nodes, self.threshold)
+        return self._router
+
+    def copy(self) -> Self:
+        """Without the room for newcomers."""
+        return replace(self, tally=self.tally.with_room(self.n_leaves), _reach=[], _router=None)
+
+    def totals(self) -> Totals:
+        return self.tally.totals()
+
+    def code_totals(self, j: int) -> Floats:
+        return self.tally.code_totals(j)
+
+    def sampled(self, priority: Floats, total: float) -> Ints:
+        """The rows that open a leaf by chance, where `total` is the weight so far and theirs.
+
+        Until the first rebuild every distinct row has a leaf, and sampling could add nothing.
         """
-        count = min(SEEDS, self.tree.capacity // 8)
-        seeds = np.setdiff1d(drifted[np.arange(count) * len(drifted) // max(count, 1)], done)
-        done = np.union1d(done, self._seed(rows, seeds))
-        pilot = np.arange(0, len(rows.weight), STRIDE)
-        leaf = np.full(len(rows.weight), SKIP, np.int32)
-        leaf[pilot] = self._route(rows.points.take(pilot), len(pilot), 0.0, thread_pool).leaf
-        self._take(rows, leaf, done, thread_pool)
-        self.relink(self.tree.n_leaves)
-        return np.union1d(done, pilot)
+        least = total / (SAMPLED * self.capacity) if self.rebuilds else np.inf
+        return np.flatnonzero(priority > least)
 
-    def _take(self, rows: Rows, leaf: Int32s, done: Ints, thread_pool: ThreadPool) -> None:
-        """Tally the routed rows and insert the misses, but for those that are `done`."""
-        leaf[done] = SKIP
-        tree, misses = self.tree, np.flatnonzero(leaf == MISS)
-        thread_pool.split(
-            add_rows, column_count(tree.leaves), rows, leaf, tree.leaves, tree.n_leaves
-        )
-        publish(tree)
-        while len(misses := misses[len(self._open(rows, misses, self.threshold)) :]):
-            self._make_room()
+    def place(self, leaf: Int32s, seeds: Ints) -> Ints:
+        """Make newcomers of the `seeds` and the misses. Gives those that must wait for room."""
+        tally, reach = self._roomy(), np.full(len(leaf), self.threshold, np.float32)
+        leaf[seeds], reach[seeds] = MISS, 0
+        taken, waiting = np.split(np.flatnonzero(leaf == MISS), [len(tally.weight) - tally.count])
+        leaf[taken] = tally.count + np.arange(len(taken))
+        tally.count += len(taken)
+        self._reach.append(reach[taken].astype(np.float64))
+        return waiting
 
-    def _open(self, rows: Rows, items: Ints, threshold: float) -> Ints:
-        return self._insert_rows(Policy(threshold, published=False), rows, items)
+    def settle(self, thread_pool: ThreadPool) -> None:
+        """End the epoch: add up its rows, give its newcomers leaves, and rebuild a full tree."""
+        tally, leaves = self.tally, self.n_leaves
+        reach, self._reach, self._router = np.concatenate([[], *self._reach]), [], None
+        tally.sum_up(thread_pool)
+        home = admitted(tally.points, leaves, reach, self.metric.runs)
+        if home.max(initial=0) >= self.capacity:
+            home = self._rebuilt(home)
+        if (home != np.arange(len(home))).any():
+            tally.sum_up(thread_pool, home)
+        while tally.nbytes > self.room.tree_bytes and tally.count > 2:
+            self.capacity = max(2, tally.count * self.room.tree_bytes // tally.nbytes)
+            tally.sum_up(thread_pool, self._rebuilt(np.arange(tally.count)))
 
-    def _seed(self, rows: Rows, items: Ints) -> Ints:
-        """Open leaves for rows before routing, so that they draw others. Gives those that fit."""
-        if self.tree.n_leaves + len(items) > self.tree.capacity:
-            self.rebuild(kept_of(self.tree.capacity))
-        return items[: len(self._open(rows, items, 0.0))]
+    def recode(self, moves: Mapping[int, Ints], offsets: Ints, thread_pool: ThreadPool) -> None:
+        widths = np.diff(offsets)
+        thread_pool.map(lambda j: self.tally.recode(j, moves[j], widths[j]), moves)
 
-    def _make_room(self) -> None:
-        """Insertion has stopped: for want of leaves, or of nodes that lopsided splits used up."""
-        tree, nodes_before = self.tree, self.tree.n_nodes
-        if tree.n_leaves < tree.capacity:
-            self.relink(tree.n_leaves)
-        if tree.n_nodes >= nodes_before:
-            self.rebuild(kept_of(tree.n_leaves))
+    def rescale(self, convert: Callable[[Floats], None], thread_pool: ThreadPool) -> None:
+        convert(self.tally.features.moments[:, : self.tally.count])
+        self.tally.find_centres()
+        self._router = None
 
-    def rebuild(self, most: int) -> None:
-        leaves, count, runs = self.tree.leaves, self.tree.n_leaves, self.tree.nodes.lanes.runs
-        most = min(most, count)
-        order, gap, cost = merge_costs(leaves, count, runs)
-        by_gap = np.argsort(-gap, kind="stable")
-        quota = max(1, int(ISOLATED * most))
-        cost[by_gap[:quota]] = np.inf
-        ranked = order[np.argsort(-cost, kind="stable")]
-        kept, folded = ranked[:most], ranked[most:]
+    def adopt(self, leaves: Totals, thread_pool: ThreadPool) -> None:
+        waiting = heaviest_first(leaves)
+        while len(waiting):
+            tally = self._roomy()
+            taken, waiting = np.split(waiting, [len(tally.weight) - tally.count])
+            tally.append(leaves.take(taken))
+            self._reach.append(np.zeros(len(taken)))
+            self.settle(thread_pool)
 
-        home = np.empty(count, np.int64)
-        home[kept] = np.arange(most)
-        lanes = lanes_of(leaves.points, kept, runs)
-        home[folded], _ = nearest_positions(
-            lanes, np.full(len(folded), most), leaves.points, folded
-        )
-        sums = entries_like(leaves, most)
-        add_up(leaves, home, sums, most)
-        clear(leaves)
-        add_up(sums, np.arange(most), leaves, most)
+    def check(self) -> None:
+        nodes, points = self.router.nodes, self.tally.points
+        check_leaves(self.totals(), self.tally.offsets, points)
+        check_links(nodes)
+        check_lanes(nodes, nodes.leaf_position[: self.n_leaves], points)
 
-        threshold = float(gap[by_gap[quota]]) if quota < count else 1e38
-        if leaves.features.stretch.any():
+    def _roomy(self) -> Tally:
+        room = self.capacity + max(self.capacity // 2, _FEWEST_NEWCOMERS)
+        if len(self.tally.weight) != room and not self._reach:
+            self.tally = self.tally.with_room(room, self.room.tree_bytes)
+        return self.tally
+
+    def _rebuilt(self, home: Ints) -> Ints:
+        """Each entry's leaf after a rebuild, given its leaf before. A leaf's first entry leads."""
+        points = self.tally.points.take(np.unique(home, return_index=True)[1])
+        weight = np.bincount(home, self.tally.weight[: len(home)]).astype(np.float64)
+        place, threshold = folded(points, weight, max(2, kept_of(self.capacity)), self.metric.runs)
+        if self.metric.stretch.any():
             threshold = steadied(threshold, self.threshold, self.usual)
-        self.threshold = threshold
-        self.rebuilds += 1
-        self.relink(most)
-
-    def relink(self, count: int) -> None:
-        regroup(self.tree, count)
+        self.threshold, self.rebuilds = threshold, self.rebuilds + 1
+        return place[home]

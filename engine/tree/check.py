@@ -1,4 +1,4 @@
-"""The tree's invariants. Kernels check no bounds, so a tree from a file must pass first."""
+"""The tree's invariants."""
 
 import numpy as np
 from scipy import sparse
@@ -6,35 +6,31 @@ from scipy import sparse
 from tallytree.birch.features import SCALED_SQUARES, SEEN, SQUARES
 from tallytree.errors import require
 from tallytree.runtime.arrays import Floats, Ints
-from tallytree.tree.entries import Entries, add_up, entries_like
-from tallytree.tree.lanes import Lanes
-from tallytree.tree.nodes import ROOT, Tree
+from tallytree.tree.nodes import Nodes
+from tallytree.tree.points import Points
+from tallytree.tree.tally import Totals
 
 
-def check_links(tree: Tree) -> None:
+def check_links(nodes: Nodes) -> None:
     """Every leaf and node hangs in one position, and all leaves are equally deep."""
-    nodes, root = tree.nodes, tree.nodes.state[ROOT]
-    require(0 <= tree.n_leaves <= tree.capacity, "the leaves fit their arrays")
-    require(0 <= root < tree.n_nodes <= len(nodes.size), "the nodes fit their arrays")
-    level, size = nodes.level[: tree.n_nodes], nodes.size[: tree.n_nodes]
+    n_leaves, n_nodes, root = nodes.state
+    require(0 <= n_leaves <= len(nodes.leaf_position), "the leaves fit their arrays")
+    require(0 <= root < n_nodes <= len(nodes.size), "the nodes fit their arrays")
+    level, size = nodes.level[:n_nodes], nodes.size[:n_nodes]
     most = np.where(level == 0, nodes.leaf_size, nodes.branching)
-    require(
-        ((size >= min(1, tree.n_leaves)) & (size <= most)).all(), "no node is empty or overfull"
-    )
+    require(((size >= min(1, n_leaves)) & (size <= most)).all(), "no node is empty or overfull")
     require(
         level.min() == 0 and nodes.node_position[root] == -1, "levels run from 0 up to the root"
     )
-    require(size[level == 0].sum() == tree.n_leaves, "every position of a leaf node holds a leaf")
-    require(
-        size[level > 0].sum() == tree.n_nodes - 1, "every position of an inner node holds a node"
-    )
-    leaves, others = np.arange(tree.n_leaves), np.delete(np.arange(tree.n_nodes), root)
+    require(size[level == 0].sum() == n_leaves, "every position of a leaf node holds a leaf")
+    require(size[level > 0].sum() == n_nodes - 1, "every position of an inner node holds a node")
+    leaves, others = np.arange(n_leaves), np.delete(np.arange(n_nodes), root)
     for ids, positions, wanted in (
         (leaves, nodes.leaf_position[leaves], 0),
         (others, nodes.node_position[others], level[others] + 1),
     ):
         parent, place = np.divmod(positions, nodes.width)
-        require(((parent >= 0) & (parent < tree.n_nodes)).all(), "every parent exists")
+        require(((parent >= 0) & (parent < n_nodes)).all(), "every parent exists")
         require((place < size[parent]).all(), "every position is in use")
         require((nodes.child[positions] == ids).all(), "parents and children agree")
         require((level[parent] == wanted).all(), "the tree is balanced in height")
@@ -55,46 +51,21 @@ def check_stats(weight: Floats, counts: sparse.csr_array, offsets: Ints, moments
     require((moments[..., SEEN] <= weight * (1 + 1e-9)).all(), "no column outweighs its leaf")
 
 
-def check_tree(tree: Tree, exact_inner: bool) -> None:
-    """All invariants. Inner entries are exact sums only under the paper's rule."""
-    check_links(tree)
-    nodes = tree.nodes
-    require((tree.leaves.weight[: tree.n_leaves] > 0).all(), "every leaf holds a row")
-    for entries, positions in (
-        (tree.leaves, nodes.leaf_position[: tree.n_leaves]),
-        (tree.inner, nodes.node_position[: tree.n_nodes]),
-    ):
-        _check_entries(entries, positions, nodes.lanes)
-    if exact_inner:
-        root = nodes.state[ROOT]
-        sums = entries_like(tree.inner, tree.n_nodes + 1)
-        add_up(tree.leaves, nodes.leaf_position[: tree.n_leaves] // nodes.width, sums, tree.n_nodes)
-        parents = nodes.node_position[: tree.n_nodes] // nodes.width
-        parents[root] = tree.n_nodes
-        add_up(tree.inner, parents, sums, tree.n_nodes + 1)
-        span = slice(tree.n_nodes)
-        require(
-            np.allclose(sums.weight[span], tree.inner.weight[span])
-            and np.allclose(sums.counts.table[:, span], tree.inner.counts.table[:, span]),
-            "an inner entry is the sum of its children",
-        )
+def check_leaves(leaves: Totals, offsets: Ints, points: Points) -> None:
+    check_stats(leaves.weight, leaves.counts, offsets, leaves.moments.transpose(1, 0, 2))
+    require((leaves.weight > 0).all(), "every leaf holds a row")
+    by_slot, count = leaves.counts.tocsc(), len(leaves.weight)
+    for j, modes in enumerate(points.codes):
+        largest = by_slot[:, offsets[j] : offsets[j + 1]].toarray().argmax(axis=1)
+        require((modes[:count] == largest).all(), "a mode is its column's most frequent value")
 
 
-def _check_entries(entries: Entries, positions: Ints, lanes: Lanes) -> None:
-    count = len(positions)
-    offsets, table, modes = entries.counts
-    check_stats(
-        entries.weight[:count],
-        sparse.csr_array(table[:, :count].T),
-        offsets,
-        entries.features.moments[:, :count],
-    )
-    require(not entries.weight[count:].any(), "unused entries are empty")
-    for j, mode in enumerate(modes):
-        largest = table[offsets[j] : offsets[j + 1], :count].argmax(axis=0)
-        require((mode[:count] == largest).all(), "a mode is its column's most frequent value")
-    attached = np.flatnonzero(positions >= 0)
+def check_lanes(nodes: Nodes, positions: Ints, points: Points) -> None:
+    attached, lanes = np.flatnonzero(positions >= 0), nodes.lanes
     strip, lane = np.divmod(positions[attached], lanes.codes.shape[2])
-    centres = np.nan_to_num(entries.features.centres[:, attached].T)
-    require((lanes.codes[strip, :, lane] == modes[:, attached].T).all(), "nodes hold current modes")
-    require((lanes.coords[strip, :, lane] == centres).all(), "nodes hold current centres")
+    modes, centres = points.take(attached)
+    require((lanes.codes[strip, :, lane] == modes.T).all(), "nodes hold current modes")
+    require(
+        (lanes.coords[strip, :, lane] == np.nan_to_num(centres.T)).all(),
+        "nodes hold current centres",
+    )

@@ -10,7 +10,7 @@ from tallytree.cmtree.mismatch import Runs
 from tallytree.runtime.arrays import Codes, Ints, Singles, blank
 from tallytree.runtime.jit import inner, kernel, step
 from tallytree.runtime.simd import NO_KEY, STRIP, distance_of, greatest, least, no_distances
-from tallytree.tree.entries import Points
+from tallytree.tree.points import Points
 
 
 class Lanes(NamedTuple):

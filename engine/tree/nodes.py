@@ -1,7 +1,7 @@
-"""The nodes of a height-balanced tree, in flat arrays, and the ways to search them.
+"""The nodes of a height-balanced tree, in flat arrays.
 
 Node n owns the child positions from n * width on. A position holds a leaf (at level 0) or a node
-one level down, and its lane holds that child's mode and centre. Node n's entry is inner entry n.
+one level down, and its lane holds that child's mode and centre.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,10 @@ import numpy as np
 
 from tallytree.birch.features import FIELDS
 from tallytree.cmtree.mismatch import Runs
-from tallytree.runtime.arrays import Floats, Ints, padded
-from tallytree.runtime.jit import inner, step
+from tallytree.runtime.arrays import Ints, padded
 from tallytree.runtime.simd import STRIP
-from tallytree.tree.entries import Entries, Points, new_entries
-from tallytree.tree.lanes import Lanes, nearest, new_lanes, put_all
+from tallytree.tree.lanes import Lanes, new_lanes
+from tallytree.tree.points import Points
 
 LEAVES, NODES, ROOT = range(3)
 """What `Nodes.state` holds: the leaves in use, the nodes in use, and the root."""
@@ -38,7 +37,7 @@ class Shape(NamedTuple):
         return (max(self.branching, self.leaf_size) // STRIP + 1) * STRIP
 
     def nbytes(self, slots: int, categorical: int, numeric: int) -> int:
-        """The size of a tree's arrays."""
+        """The size of a tree in which every entry counts every value."""
         entry = 16 + 8 * slots + 2 * categorical + (8 * FIELDS + 4) * numeric
         node = 16 + self.width * (8 + 2 * categorical + 4 * numeric)
         return (padded(self.capacity) + padded(self.nodes)) * entry + self.nodes * node
@@ -57,91 +56,18 @@ class Nodes(NamedTuple):
     lanes: Lanes
 
 
-class Tree(NamedTuple):
-    nodes: Nodes
-    leaves: Entries
-    inner: Entries
-
-    @property
-    def n_leaves(self) -> int:
-        return int(self.nodes.state[LEAVES])
-
-    @property
-    def n_nodes(self) -> int:
-        return int(self.nodes.state[NODES])
-
-    @property
-    def capacity(self) -> int:
-        return len(self.leaves.weight)
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(self.capacity, self.nodes.branching, self.nodes.leaf_size)
-
-    @property
-    def nbytes(self) -> int:
-        counts = self.leaves.counts
-        numeric = len(self.leaves.features.stretch)
-        return self.shape.nbytes(len(counts.table), len(counts.modes), numeric)
-
-
-def new_tree(shape: Shape, offsets: Ints, stretch: Floats, runs: Runs) -> Tree:
-    capacity, branching, leaf_size = shape
+def new_nodes(shape: Shape, like: Points, runs: Runs) -> Nodes:
+    """An empty root."""
     count, width = shape.nodes, shape.width
-    leaves = new_entries(capacity, offsets, stretch)
-    nodes = Nodes(
-        branching,
-        leaf_size,
+    return Nodes(
+        shape.branching,
+        shape.leaf_size,
         width,
         state=np.array([0, 1, 0], np.int64),
         level=np.zeros(count, np.int64),
         size=np.zeros(count, np.int64),
         child=np.zeros(count * width, np.int64),
         node_position=np.full(count, -1, np.int64),
-        leaf_position=np.zeros(capacity, np.int64),
-        lanes=new_lanes(count * width, leaves.points, runs),
+        leaf_position=np.zeros(shape.capacity, np.int64),
+        lanes=new_lanes(count * width, like, runs),
     )
-    return Tree(nodes, leaves, new_entries(count, offsets, stretch))
-
-
-def unlink(nodes: Nodes) -> None:
-    """Go back to an empty root. The entries stay as they are."""
-    nodes.state[:] = 0, 1, 0
-    nodes.level[:] = nodes.size[:] = 0
-    nodes.node_position[:] = -1
-
-
-def publish(tree: Tree) -> None:
-    """Copy every entry's mode and centre to its position."""
-    nodes = tree.nodes
-    leaves = np.arange(tree.n_leaves)
-    put_all(nodes.lanes, nodes.leaf_position[leaves], tree.leaves.points, leaves)
-    children = np.flatnonzero(nodes.node_position[: tree.n_nodes] >= 0)
-    put_all(nodes.lanes, nodes.node_position[children], tree.inner.points, children)
-
-
-@inner
-def descend(nodes: Nodes, points: Points, i: int) -> tuple[int, float]:
-    """Follow the closest entry down from the root. Gives a leaf's position and distance."""
-    node = nodes.state[ROOT]
-    while True:
-        position, distance = nearest(nodes.lanes, node * nodes.width, nodes.size[node], points, i)
-        if nodes.level[node] == 0:
-            return position, distance
-        node = nodes.child[position]
-
-
-@step
-def search(nodes: Nodes, points: Points, i: int) -> tuple[int, float]:
-    """Compare with every leaf. Gives the closest one's position and distance."""
-    best, least = nodes.state[ROOT] * nodes.width, np.inf
-    for node in range(nodes.state[NODES]):
-        if nodes.level[node] == 0:
-            position, distance = nearest(
-                nodes.lanes, node * nodes.width, nodes.size[node], points, i
-            )
-            if distance < least:
-                best, least = position, distance
-                if least == 0:
-                    break
-    return best, least

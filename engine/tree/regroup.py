@@ -1,7 +1,8 @@
-"""Building the inner nodes anew over a tree's leaves.
+"""Building the inner nodes over some leaves, all at once.
 
-Splits group leaves by the accident of their arrival, and the mode of a mixed subtree is a poor
-guide. Regrouping clusters each level around its most distinct heavy entries.
+Splits would group leaves by the accident of their arrival, and the mode of a mixed subtree is a
+poor guide. So each level is clustered around its most distinct heavy entries. An inner entry is
+the weighted mode of its children's modes, and the mean of their centres.
 """
 
 from math import ceil
@@ -9,76 +10,93 @@ from math import ceil
 import numpy as np
 
 from tallytree.cmtree.mismatch import Runs
-from tallytree.runtime.arrays import Floats, Ints
+from tallytree.cmtree.sparse import Grouping
+from tallytree.runtime.arrays import Codes, Floats, Ints
 from tallytree.runtime.jit import kernel
 from tallytree.runtime.simd import NO_KEY, STRIP
-from tallytree.tree.entries import Entries, Points, add_up, clear, entries_like
-from tallytree.tree.lanes import Lanes, lanes_of, strip_key
-from tallytree.tree.nodes import Tree, publish, unlink
+from tallytree.tree.lanes import Lanes, lanes_of, put_all, strip_key
+from tallytree.tree.nodes import Nodes, Shape, new_nodes
+from tallytree.tree.points import Points
 from tallytree.tree.tiles import nearest_positions
 
 FILL = 0.55
-"""How full regrouping leaves the average node. The slack lets close entries stay together."""
+"""How full the average node is. The slack lets close entries stay together."""
 
 
-def merge_costs(entries: Entries, count: int, runs: Runs) -> tuple[Ints, Floats, Floats]:
+def merge_costs(points: Points, weight: Floats, runs: Runs) -> tuple[Ints, Floats, Floats]:
     """The entries from the heaviest down, with their gaps and merge costs.
 
     The gap is the distance to the nearest heavier entry. The merge cost is weight * gap, about
     what merging the entry into that one would add to the rows' distances.
     """
-    order = np.argsort(-entries.weight[:count], kind="stable")
-    lanes = lanes_of(entries.points, order, runs)
-    _, gap = nearest_positions(lanes, np.arange(count), entries.points, order)
+    order = np.argsort(-weight, kind="stable")
+    _, gap = nearest_positions(lanes_of(points, order, runs), np.arange(len(order)), points, order)
     # Equal modes can hide different counts, so they stand half a mismatch apart.
     hidden = runs.weight.min() / 2 if len(runs.weight) else 0.0
-    return order, gap, entries.weight[order] * (gap + hidden)
+    return order, gap, weight[order] * (gap + hidden)
 
 
-def regroup(tree: Tree, count: int) -> None:
-    """Link the first `count` leaves under new nodes, level by level."""
-    nodes = tree.nodes
-    unlink(nodes)
-    clear(tree.inner)
-    n_leaves, n_nodes, level = count, 0, 0
-    entries, ids, positions, most = (
-        tree.leaves,
-        np.arange(count),
-        nodes.leaf_position,
-        nodes.leaf_size,
-    )
-    while True:
-        group, entries = _group(entries, len(ids), most, nodes.lanes.runs)
-        sizes = np.bincount(group)
+def linked(shape: Shape, points: Points, weight: Floats, runs: Runs) -> Nodes:
+    """Nodes over the first len(weight) points, level by level."""
+    nodes = new_nodes(shape, points, runs)
+    n_leaves, n_nodes, level = len(weight), 0, 0
+    ids, positions, most = np.arange(n_leaves), nodes.leaf_position, nodes.leaf_size
+    while n_leaves:
+        group = _groups(points, weight, most, runs)
+        by = Grouping.of(group, int(group.max()) + 1)
+        sizes = np.diff(by.starts)
         made = n_nodes + np.arange(len(sizes))
-        order = np.argsort(group, kind="stable")
-        rank = np.arange(len(ids)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        positions[ids[order]] = made[group[order]] * nodes.width + rank
+        rank = np.arange(len(ids)) - np.repeat(by.starts[:-1], sizes)
+        positions[ids[by.order]] = made[group[by.order]] * nodes.width + rank
         nodes.child[positions[ids]] = ids
+        put_all(nodes.lanes, positions[ids], points, np.arange(len(ids)))
         nodes.size[made], nodes.level[made] = sizes, level
         n_nodes += len(made)
-        add_up(entries, made, tree.inner, n_nodes)
         if len(made) == 1:
+            nodes.state[:] = n_leaves, n_nodes, n_nodes - 1
             break
+        points, weight = _parents(points, weight, by), np.bincount(group, weight).astype(float)
         ids, positions, most, level = made, nodes.node_position, nodes.branching, level + 1
-    nodes.state[:] = n_leaves, n_nodes, n_nodes - 1
-    publish(tree)
+    return nodes
 
 
-def _group(entries: Entries, count: int, most: int, runs: Runs) -> tuple[Ints, Entries]:
-    """Put entries in groups of at most `most`. Gives each one's group, and the groups' sums."""
-    group = np.zeros(count, np.int64)
-    if count > most:
-        order, _, cost = merge_costs(entries, count, runs)
-        seeds = order[np.argsort(-cost, kind="stable")[: ceil(count / ceil(most * FILL))]]
-        room = np.full(len(seeds), most)
-        has_room = np.full(-(-len(seeds) // STRIP), 2**STRIP - 1)
-        has_room[-1] >>= -len(seeds) % STRIP
-        _fill(lanes_of(entries.points, seeds, runs), room, has_room, entries.points, order, group)
-        group = np.unique(group, return_inverse=True)[1]
-    sums = entries_like(entries, group.max() + 1)
-    add_up(entries, group, sums, len(sums.weight))
-    return group, sums
+def _groups(points: Points, weight: Floats, most: int, runs: Runs) -> Ints:
+    """Put entries in groups of at most `most`."""
+    group = np.zeros(len(weight), np.int64)
+    if len(group) <= most:
+        return group
+    order, _, cost = merge_costs(points, weight, runs)
+    seeds = order[np.argsort(-cost, kind="stable")[: ceil(len(group) / ceil(most * FILL))]]
+    room = np.full(len(seeds), most)
+    has_room = np.full(-(-len(seeds) // STRIP), 2**STRIP - 1)
+    has_room[-1] >>= -len(seeds) % STRIP
+    _fill(lanes_of(points, seeds, runs), room, has_room, points, order, group)
+    return np.unique(group, return_inverse=True)[1]
+
+
+def _parents(points: Points, weight: Floats, by: Grouping) -> Points:
+    modes = np.empty((len(points.codes), len(by.starts) - 1), np.uint16)
+    _vote(points.codes, weight, by, np.zeros(int(points.codes.max(initial=0)) + 1), modes)
+    centres = points.coords.take(by.order, axis=1)
+    seen = ~np.isnan(centres) * weight[by.order]
+    sums, seen = (
+        np.add.reduceat(a, by.starts[:-1], 1) for a in (np.nan_to_num(centres) * seen, seen)
+    )
+    return Points(modes, (sums / np.where(seen > 0, seen, np.nan)).astype(np.float32, "C"))
+
+
+@kernel
+def _vote(codes: Codes, weight: Floats, by: Grouping, votes: Floats, modes: Codes) -> None:
+    for j in range(len(codes)):
+        line = codes[j]
+        for group in range(modes.shape[1]):
+            members, most = by.order[by.starts[group] : by.starts[group + 1]], 0.0
+            for member in members:
+                votes[line[member]] += weight[member]
+            for member in members:
+                own, votes[line[member]] = votes[line[member]], 0.0
+                modes[j, group] = line[member] if own > most else modes[j, group]
+                most = max(most, own)
 
 
 @kernel

@@ -10,8 +10,9 @@ import numpy as np
 from tallytree.runtime.arrays import Int32s, Ints, Singles, blank
 from tallytree.runtime.jit import inner, int64, kernel, step, uint32
 from tallytree.runtime.simd import TILE
-from tallytree.tree.entries import Points
-from tallytree.tree.nodes import NODES, ROOT, Nodes
+from tallytree.runtime.threads import ThreadPool
+from tallytree.tree.nodes import LEAVES, NODES, ROOT, Nodes
+from tallytree.tree.points import Points
 from tallytree.tree.tiles import Tile, fill, narrowed, new_tile, sweep
 
 MISS = -1
@@ -31,7 +32,27 @@ class _RouteScratch(NamedTuple):
     ends: Ints  # for each node, where its rows end among those
 
 
-def route(
+class Router(NamedTuple):
+    nodes: Nodes
+    threshold: float
+
+    def __call__(
+        self, points: Points, count: int, thread_pool: ThreadPool, trusted: float = np.inf
+    ) -> Routes:
+        """Find the leaves for the first `count` points.
+
+        Descent cannot find a rare segment's leaf under inner entries that stand for common rows.
+        So a row that ends up beyond the threshold, or farther away than is `trusted`, is compared
+        with every leaf.
+        """
+        routes = Routes(np.full(count, MISS, np.int32), np.zeros(count, np.float32))
+        if self.nodes.state[LEAVES]:
+            limits = self.threshold, min(trusted, self.threshold)
+            thread_pool.split(_route_range, count, self.nodes, *limits, points, routes)
+        return routes
+
+
+def _route_range(
     nodes: Nodes,
     threshold: float,
     trusted: float,
@@ -40,11 +61,6 @@ def route(
     start: int,
     stop: int,
 ) -> None:
-    """Find the leaves for a range of the rows.
-
-    Descent cannot find a rare segment's leaf under inner entries that stand for common rows. So
-    a row that ends up farther away than is `trusted` is compared with every leaf.
-    """
     span = slice(start, stop)
     points = narrowed(points, span, nodes.lanes)
     routes = Routes(routes.leaf[span], routes.distance[span])

@@ -21,8 +21,8 @@ from tallytree.runtime.simd import (
     no_tile_keys,
     store,
 )
-from tallytree.tree.entries import Points
 from tallytree.tree.lanes import Lanes
+from tallytree.tree.points import Points
 
 
 class Tile(NamedTuple):

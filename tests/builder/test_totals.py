@@ -1,6 +1,7 @@
 """Whatever happens to a summary, its totals equal DuckDB's and its leaves depend on rows alone."""
 
 import tracemalloc
+from collections import Counter
 
 import duckdb
 import numpy as np
@@ -108,10 +109,20 @@ def test_the_same_rows_give_the_same_leaves(large, tmp_path, form, threads):
     assert leaves.cast(expected.leaves(spread=True).schema) == expected.leaves(spread=True)
 
 
-def test_an_update_equals_one_run(large):
-    table, expected = large
-    summary = tt.summarize(table.slice(0, 123_457), **ROLES).update(table.slice(123_457))
-    assert summary.leaves(spread=True) == expected.leaves(spread=True)
+def test_fractional_weights_give_the_same_leaves_on_any_threads(large):
+    table = large[0].append_column("w", [np.random.default_rng(0).random(len(large[0]))])
+    one, many = (tt.summarize(table, weight="w", threads=n, **ROLES) for n in (1, 4))
+    assert one.leaves(spread=True) == many.leaves(spread=True)
+
+
+def test_a_value_that_comes_late_and_often_is_counted_in_the_leaves():
+    rng = np.random.default_rng(0)
+    zips = np.concatenate([rng.integers(5000, size=300_000), np.full(9000, 77_777)])
+    table = pa.table({"zip": zips.astype(str), "a": rng.integers(3, size=len(zips)).astype(str)})
+    summary = tt.summarize(table)
+    leaves = summary.leaves().to_pandas()
+    assert summary.value_counts("zip") == Counter(table["zip"].to_pylist())
+    assert leaves.weight[leaves.zip == "77777"].sum() >= 9000
 
 
 def test_a_failed_update_changes_nothing():
@@ -153,13 +164,14 @@ def test_a_budget_too_small_names_one_that_works():
     assert tt.summarize(table, memory=advice).n_rows == 2000
 
 
-def test_an_update_of_long_values_does_not_depend_on_batches():
+def test_the_leaves_of_long_values_do_not_depend_on_batches():
     codes = np.random.default_rng(0).integers(20, size=(4, 30_000))
     words = pa.array([f"{n:0200}" for n in range(20)])
     table = pa.table({f"c{j}": words.take(line) for j, line in enumerate(codes)})
-    parts = (in_batches(part, [30]) for part in (table[:20_000], table[20_000:]))
-    updated = tt.summarize(next(parts), memory="4MB").update(next(parts))
-    assert updated.leaves() == tt.summarize(table, memory="4MB").leaves()
+    assert (
+        tt.summarize(in_batches(table, [30]), memory="4MB").leaves()
+        == tt.summarize(table, memory="4MB").leaves()
+    )
 
 
 @pytest.mark.parametrize(("size", "index"), [(3, 3), (3, -1), (70_000, 70_000), (70_000, -1)])

@@ -35,6 +35,13 @@ def test_an_unrelated_group_makes_no_segment(form):
     assert model.k == 4 and adjusted_rand_score(truth, model.predict(table)) > 0.95
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_the_tail_of_a_skewed_amount_is_no_segment(seed):
+    rng = np.random.default_rng(seed)
+    table = pa.table(behaviour(rng)[1] | repeats.skewed_amounts(rng, ROWS))
+    assert tt.summarize(table, max_leaves=1000).cluster().k == 4
+
+
 @pytest.fixture(scope="module")
 def star():
     rng = np.random.default_rng(1)

@@ -35,9 +35,7 @@ def test_a_streamed_table_is_summarized_and_labelled(cursor, tmp_path):
     model.assign(stream(cursor, query), tmp_path / "labels.parquet", keep=["id"])
     labels = pq.read_table(tmp_path / "labels.parquet")["cluster"].to_numpy()
     np.testing.assert_array_equal(labels, model.predict(table))
-    assert [*model.measure(stream(cursor, query)).sizes.values()] == sorted(np.bincount(labels))[
-        ::-1
-    ]
+    assert model.measure(stream(cursor, query)).sizes == dict(enumerate(np.bincount(labels)))
     with pytest.raises(tt.TallytreeError, match="stream"):
         model.refine(stream(cursor, query))
 

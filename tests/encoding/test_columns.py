@@ -107,14 +107,14 @@ def test_1000_columns_work_and_too_many_are_refused():
 
 def test_mad_is_the_mean_absolute_deviation():
     ages = pa.table({"age": [18.0, 22, 25, 42, 28, 43, 33, 35, 56, 28]})
-    scale = tt.summarize(ages, scale="mad")._state.view().scale
+    scale = tt.summarize(ages, scale="mad")._state.builder.scale
     assert (scale.centre[0], scale.spread[0]) == pytest.approx((33, 8.8))
 
 
 @pytest.mark.parametrize("rows", [200_000, 262_144])
 def test_the_scale_is_right_on_a_table_sorted_by_the_column(rows):
     x = np.sort(np.random.default_rng(0).normal(50, 10, rows))
-    scale = tt.summarize(in_batches(pa.table({"x": x}), [5000]))._state.view().scale
+    scale = tt.summarize(in_batches(pa.table({"x": x}), [5000]))._state.builder.scale
     assert (scale.centre[0], scale.spread[0]) == pytest.approx((50, 10), abs=0.6)
 
 

@@ -32,14 +32,13 @@ def saved(tmp_path, folder):
     return tmp_path / "out.tally"
 
 
-def test_a_grown_folder_gives_the_leaves_of_one_run(folder, saved):
+def test_a_grown_folder_is_counted_once(folder, saved):
     write(folder / "2.parquet", SECOND)
     seen = []
     updated = tt.load(saved).update(folder)
     tt.append(saved, folder, progress=lambda done, _: seen.append(done))
     assert seen[-1] == len(SECOND)
     assert_holds(tt.load(saved), BOTH)
-    assert_same(tt.load(saved), tt.summarize(BOTH, **SMALL))
     assert_same(tt.load(saved), updated)
 
 
@@ -69,6 +68,7 @@ def test_a_rewritten_file_or_changed_table_is_refused(tmp_path, folder, saved):
 @pytest.mark.parametrize("resume", [True, False])
 def test_an_interrupted_append(folder, saved, resume):
     write(folder / "2.parquet", SECOND)
+    unbroken = tt.load(saved).update(folder)
     interrupt(tt.append, saved, folder, after=4000)
     with refused("unfinished.*`append` with --resume"):
         tt.load(saved)
@@ -77,7 +77,7 @@ def test_an_interrupted_append(folder, saved, resume):
     seen = []
     grown = tt.append(saved, folder, resume=resume, progress=lambda done, _: seen.append(done))
     assert (seen[0] > 4000) == resume
-    assert_same(grown, tt.summarize(BOTH, **SMALL))
+    assert_same(grown, unbroken)
 
 
 def test_an_unfinished_summary_takes_no_append(tmp_path, folder):

@@ -13,9 +13,11 @@ from naive_tree import CFTree, CMTree
 import tallytree as tt
 from tallytree.cmtree.mismatch import runs_of
 from tallytree.errors import BrokenInvariant
-from tallytree.tree.entries import Points
+from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.lanes import lanes_of
-from tallytree.tree.route import MISS, Routes, route
+from tallytree.tree.points import Points, Rows
+from tallytree.tree.route import MISS, Router
+from tallytree.tree.tally import Tally
 from tallytree.tree.tiles import nearest_positions
 
 seeds = st.integers(0, 2**31)
@@ -48,7 +50,7 @@ def test_the_papers_rule_on_numbers_is_birch(seed):
 
     # Only a full tree chooses a threshold, so it is set by hand. A squared unit counts half.
     state = tt.summarize(table.slice(0, 1), numeric=["x", "y"], **options)._state
-    state.builder.rule.threshold, state.settled = naive.threshold / 2, None
+    state.builder.rule.threshold = naive.threshold / 2
     leaves = tt.Summary(state).update(table.slice(1)).leaves()
     assert leaves["weight"].to_pylist() == [len(leaf.rows) for leaf in naive.leaves]
     assert np.allclose(leaves["x"], [np.mean(leaf.rows, axis=0)[0] for leaf in naive.leaves])
@@ -85,12 +87,11 @@ def test_tiles_find_the_nearest_seat(seed, values, columns, holes):
 def test_routing_misses_only_rows_beyond_the_threshold_of_every_leaf(shape):
     rng = np.random.default_rng(0)
     tree = tt.summarize(coded(rng.integers(4, size=(2048, 9))), max_leaves=200, **shape)
-    tree = tree._state.view().tree
+    rule = tree._state.builder.rule
     rows = Points(rng.integers(1, 5, (9, 1000)).astype(np.uint16), np.empty((0, 1000), np.float32))
-    routes = Routes(np.empty(1000, np.int32), np.empty(1000, np.float32))
-    route(tree.nodes, 3.0, 3.0, rows, routes, 0, 1000)
+    routes = Router(rule.router.nodes, 3.0)(rows, 1000, ThreadPool(1))
 
-    true = distances(rows, tree.leaves.points.take(np.arange(tree.n_leaves)), np.ones(9))
+    true = distances(rows, rule.tally.points.take(np.arange(rule.n_leaves)), np.ones(9))
     missed = routes.leaf == MISS
     assert 0 < missed.sum() < 1000
     assert (missed == (true.min(axis=1) > 3)).all()
@@ -107,26 +108,65 @@ def test_rows_that_fit_are_kept_apart(rule):
     assert held == Counter(map(tuple, codes.tolist()))
 
 
-def add_a_count(tree):
-    tree.leaves.counts.table[1, 0] += 1
+def add_a_count(rule):
+    rule.tally.columns[0].cells.counts[0] += 1
 
 
-def change_a_mode(tree):
-    tree.leaves.counts.modes[0, 0] ^= 1
+def change_a_mode(rule):
+    rule.tally.modes[0, 0] ^= 1
 
 
-def swap_two_seats(tree):
-    tree.nodes.leaf_position[:2] = tree.nodes.leaf_position[1::-1]
+def swap_two_seats(rule):
+    seats = rule.router.nodes.leaf_position
+    seats[:2] = seats[1::-1]
 
 
-def spoil_a_mean(tree):
-    tree.leaves.features.moments[0, 0, 1] = np.nan
+def spoil_a_mean(rule):
+    rule.tally.features.moments[0, 0, 1] = np.nan
 
 
-@pytest.mark.parametrize("fault", [add_a_count, change_a_mode, swap_two_seats, spoil_a_mean])
+def add_an_inner_count(rule):
+    rule.tree.inner.counts.table[1, 0] += 1
+
+
+@pytest.mark.parametrize(
+    "fault", [add_a_count, change_a_mode, swap_two_seats, spoil_a_mean, add_an_inner_count]
+)
 def test_check_notices_a_fault(fault):
-    summary = tt.summarize(messy(1000), max_leaves=64)
+    rule = "paper" if fault is add_an_inner_count else "balanced"
+    summary = tt.summarize(messy(1000), max_leaves=64, rule=rule)
     summary.check()
-    fault(summary._state.view().tree)
+    fault(summary._state.builder.rule)
     with pytest.raises(BrokenInvariant):
         summary.check()
+
+
+@given(seeds, st.sampled_from([0, 300, 10**6]), st.booleans())
+def test_a_tally_equals_a_dense_table_after_any_steps(seed, table_bytes, weighted):
+    rng, widths, entries = np.random.default_rng(seed), [3, 70, 200], 9
+    tally = Tally.empty(widths, np.empty(0)).with_room(entries, table_bytes)
+    tally.count, dense = entries, [np.zeros((entries, width)) for width in widths]
+    none = np.empty((0, 50))
+    with ThreadPool(2) as pool:
+        for step in rng.integers(4, size=12):
+            if step == 0:
+                j = rng.integers(3)
+                moves = rng.integers(widths[j] + 2, size=widths[j])
+                widths[j] += 2
+                tally.recode(j, moves, widths[j])
+                dense[j] = dense[j] @ np.eye(widths[j])[moves]
+            elif step == 1:
+                home = np.unique(rng.integers(8, size=tally.count), return_inverse=True)[1]
+                tally.sum_up(pool, home)
+                dense = [np.eye(tally.count)[home].T @ table for table in dense]
+            else:
+                codes = np.array([rng.integers(w, size=50) for w in widths], np.uint16)
+                entry = rng.integers(-1, tally.count, 50).astype(np.int32)
+                weight = rng.integers(1, 4, 50) / 2 if weighted and step == 2 else np.ones(50)
+                tally.add(Rows(weight, Points(codes, none), none, none), entry, pool)
+                for table, line in zip(dense, codes, strict=True):
+                    np.add.at(table, (entry, line), weight * (entry >= 0))
+            assert all((tally.code_totals(j) == dense[j].sum(axis=0)).all() for j in range(3))
+        tally.sum_up(pool)
+    assert (tally.totals().counts.toarray() == np.hstack(dense)).all()
+    assert (tally.modes[:, : tally.count] == [table.argmax(axis=1) for table in dense]).all()

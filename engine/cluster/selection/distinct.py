@@ -63,14 +63,14 @@ class Partition:
         categorical = rule._replace(numeric_weight=np.zeros(problem.n_numeric))
         evidence = np.array([groups.losses(categorical, a, np.array([b]))[0] for a, b in pairs])
         if problem.n_numeric and len(pairs):
-            evidence += self._numeric_gains(pairs)
+            evidence += self.numeric_gains(pairs)
         rows = smaller[*pairs.T]
         chance = CHANCE * (1 + np.log(self.sizes[pairs].max(axis=1) / rows) / 2)
         margin = evidence - np.maximum(chance, least_gain * rows)
         order = np.argsort(evidence / rows, kind="stable")
         return pairs[order], margin[order]
 
-    def _numeric_gains(self, pairs: Ints) -> Floats:
+    def numeric_gains(self, pairs: Ints) -> Floats:
         problem, parts = self._problem, self._problem.split(self._sums)
         means = problem.means(parts)
         squares = np.maximum(parts.squares - parts.sums * means, 0)

@@ -24,11 +24,13 @@ def distinct_segments(problem: Problem, groups: int, min_size: float, rng: Rando
     """Each leaf's segment, after merging from so many fine groups."""
     min_size = max(min_size, min(FEWEST_ROWS, problem.weight.sum() / 20))
     group = merged(problem, fine_groups(problem, groups, rng), min_size)
-    if (k := int(group.max()) + 1) < groups // 4:
-        strict = LatentClasses(problem, by_probability=False)
-        if (spurious := spurious_clusters(strict, group, k)).any():
-            real = problem.sums(group, k)[~spurious]
-            group = _renumbered(LatentClasses(problem).converge(real, 1).group)
+    strict = LatentClasses(problem, by_probability=False)
+    while (k := int(group.max()) + 1) < groups // 4:
+        if not (spurious := spurious_clusters(strict, group, k)).any():
+            break
+        real = problem.sums(group, k)[~spurious]
+        group = _renumbered(LatentClasses(problem).converge(real, 1).group)
+        group = merged(problem, group, min_size)
     group = _best_on_the_way_down(problem, group)
     return _fewest_as_likely(problem, group) if group.max() < _FEW else group
 

@@ -1,15 +1,18 @@
 """Clusters that exist only because of the way that rows fell into leaves.
 
-There are two kinds. Where modes are a poor guide, as with sparse flags, some leaves hold rows of
+There are three kinds. Where modes are a poor guide, as with sparse flags, some leaves hold rows of
 several segments, and together look like a segment between them: a blend. And the outliers of all
 segments get leaves of their own, which together look like a small segment: leftovers.
+Far out in a skewed number, the few leaves mix segments, and so stand apart from their own:
+a tail.
 """
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import entr, rel_entr, xlogy
 
 from tallytree.cluster.latent_classes import LatentClasses
-from tallytree.cluster.selection.distinct import CHANCE
+from tallytree.cluster.problem import Problem
+from tallytree.cluster.selection.distinct import CHANCE, LEAST_GAIN, Partition
 from tallytree.runtime.arrays import Floats, Ints, Mask, ratio
 
 SMALL = 0.005
@@ -35,25 +38,53 @@ def spurious_clusters(family: LatentClasses, group: Ints, k: int) -> Mask:
     for segment in np.argsort(sizes) if problem.n_slots else ():
         if real[segment] and real.sum() > 2:
             real[segment] = False
-            real[segment] = not _is_blend(family, group == segment, sums[real])
+            blend = _closest_blend(problem, sums[segment], sums[real])
+            parent = int(np.flatnonzero(real)[blend.argmax()])
+            mixed = sizes[segment] * (blend / sizes[real]) @ sums[real]
+            real[segment] = not (
+                _is_blend(family, group == segment, mixed)
+                or _is_tail(problem, group, segment, parent, mixed)
+            )
     return np.asarray(~real)
 
 
-def _is_blend(family: LatentClasses, members: Mask, others: Floats) -> bool:
-    """Whether some leaves are each about what rows drawn from the other segments would give.
-
-    What they lose under the best such blend must be less than their labels cost, and a
-    small part of their own entropy, which leaves of equal rows do not have.
-    """
-    problem, rows = family.problem, others / others[:, :1]
-    own = problem.sums(members.astype(np.int64), 2)[1:]
-    counts, shares = problem.split(own).counts[0], problem.split(rows).counts
-    blend = np.full(len(rows), 1 / len(rows))
+def _closest_blend(problem: Problem, own: Floats, others: Floats) -> Floats:
+    """The shares in which rows of the other segments would best give a segment's categories."""
+    counts, shares = (
+        problem.split(own[None]).counts[0],
+        problem.split(others).counts / others[:, :1],
+    )
+    blend = np.full(len(others), 1 / len(others))
     for _ in range(30):
         blend *= shares @ ratio(counts, blend @ shares)
         blend = ratio(blend, blend.sum())
-    size = own[0, 0]
-    blended = own @ family.estimate(size * blend[None] @ rows).coefficients()
-    lost = family.alone[members].sum() - blended.sum()
-    label_cost = size * np.log(problem.weight.sum() / size)
+    return blend
+
+
+def _is_blend(family: LatentClasses, members: Mask, mixed: Floats) -> bool:
+    """Whether some leaves are each about what rows drawn from the other segments would give.
+
+    What they lose under those rows' statistics must be less than their labels cost, and a small
+    part of their own entropy, which leaves of equal rows do not have.
+    """
+    problem = family.problem
+    own = problem.sums(members.astype(np.int64), 2)[1]
+    lost = family.alone[members].sum() - (own @ family.estimate(mixed[None]).coefficients()).sum()
+    label_cost = own[0] * np.log(problem.weight.sum() / own[0])
     return bool(lost < min(label_cost, family.entropies[members].sum() / 4))
+
+
+def _is_tail(problem: Problem, group: Ints, segment: int, parent: int, mixed: Floats) -> bool:
+    """Whether a segment is not distinct from its parent, but for rows of other segments."""
+    if not problem.n_numeric or problem.leaves.sampled:
+        return False
+    pair = np.isin(group, (segment, parent))
+    both, side = problem.of_leaves(pair), (group[pair] == segment).astype(np.int64)
+    sums = both.sums(side, 2)
+    own, blended = problem.split(np.stack([sums[1], mixed])).counts
+    categories = (rel_entr(own, blended) - (own > 0) / 2) @ problem.slot_weight
+    labels = entr(sums[:, 0]).sum() - entr(sums[:, 0].sum())
+    numbers = Partition(both, side).numeric_gains(np.array([[0, 1]]))[0]
+    return bool(
+        categories + max(numbers - labels, 0) < LEAST_GAIN * sums[1, 0] and numbers > labels / 2
+    )

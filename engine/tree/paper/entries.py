@@ -3,32 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tallytree.birch import features
-from tallytree.birch.features import FIELDS, Features
+from tallytree.birch.features import Features
 from tallytree.cmtree import counts
-from tallytree.cmtree.counts import Counts, CountScratch
-from tallytree.runtime.arrays import Codes, Floats, Int32s, Ints, Singles, grid, padded
+from tallytree.cmtree.counts import Counts
+from tallytree.runtime.arrays import Floats, Ints, grid
 from tallytree.runtime.jit import kernel, step
-
-
-class Points(NamedTuple):
-    """What distances see of rows and of entries."""
-
-    codes: Codes  # (categorical columns, points)
-    coords: Singles  # (numeric columns, points)
-
-    def take(self, chosen: Ints) -> "Points":
-        return Points(self.codes.take(chosen, axis=1), self.coords.take(chosen, axis=1))
-
-
-class Rows(NamedTuple):
-    """An encoded block. Its arrays may be padded beyond len(weight) rows."""
-
-    weight: Floats
-    points: Points
-    raw: Floats  # (numeric columns, rows), NaN where missing
-    scaled: Floats
+from tallytree.tree.points import Points, Rows
+from tallytree.tree.tally import Totals
 
 
 class Entries(NamedTuple):
@@ -49,20 +33,12 @@ def new_entries(capacity: int, offsets: Ints, stretch: Floats) -> Entries:
             grid(offsets[-1], capacity, np.float64),
             grid(len(offsets) - 1, capacity, np.uint16),
         ),
-        Features(
-            stretch,
-            np.zeros((len(stretch), padded(capacity), FIELDS)),
-            grid(len(stretch), capacity, np.float32),
-        ),
+        features.new_features(stretch, capacity),
     )
 
 
 def entries_like(entries: Entries, capacity: int) -> Entries:
     return new_entries(capacity, entries.counts.offsets, entries.features.stretch)
-
-
-def column_count(entries: Entries) -> int:
-    return len(entries.counts.modes) + len(entries.features.centres)
 
 
 def clear(entries: Entries, start: int = 0) -> None:
@@ -83,21 +59,20 @@ def refresh(entries: Entries, count: int) -> None:
     _fold(entries, np.empty(0, np.int64), entries, np.empty(count))
 
 
-def copy_entries(source: Entries, chosen: Ints, slots: Ints, target: Entries, first: int) -> None:
-    """Copy entries to the empty ones from `first` on, counting the source's slot s in slots[s]."""
-    span = slice(first, first + len(chosen))
-    target.weight[span] = source.weight[chosen]
-    target.features.moments[:, span] = source.features.moments[:, chosen]
-    _recount(source.counts.table, chosen, slots, target.counts.table, first)
-    refresh(target, span.stop)
+def totals_of(entries: Entries, count: int) -> Totals:
+    """A copy of the first entries."""
+    moments = entries.features.moments[:, :count].transpose(1, 0, 2).copy()
+    counts = sparse.csr_array(entries.counts.table[:, :count]).T.tocsr()
+    return Totals(entries.weight[:count].copy(), counts, moments)
 
 
-def add_rows(
-    rows: Rows, entry: Int32s | Ints, entries: Entries, count: int, start: int, stop: int
-) -> None:
-    """Tally a range of columns, categorical then numeric, into the first `count` entries."""
-    scratch = counts.scratch_for(entries.counts, count, rows.weight)
-    _tally(rows, entry.astype(np.int32, copy=False), entries, scratch, start, stop)
+def fill(entries: Entries, first: int, totals: Totals) -> None:
+    """Set the empty entries from `first` on."""
+    span, cells = slice(first, first + len(totals.weight)), totals.counts.tocoo()
+    entries.weight[span] = totals.weight
+    entries.features.moments[:, span] = totals.moments.transpose(1, 0, 2)
+    entries.counts.table[cells.col, first + cells.row] = cells.data
+    refresh(entries, span.stop)
 
 
 @step
@@ -118,23 +93,6 @@ def add_entries(entries: Entries, entry: int, other: Entries, sources: Ints, kee
 
 
 @kernel
-def _tally(
-    rows: Rows, entry: Int32s, entries: Entries, scratch: CountScratch, start: int, stop: int
-) -> None:
-    categorical = rows.points.codes.shape[0]
-    if start == 0:
-        for row in range(len(entry)):
-            if entry[row] >= 0:
-                entries.weight[entry[row]] += rows.weight[row]
-    for j in range(start, min(stop, categorical)):
-        counts.tally_column(entries.counts, j, rows.points.codes[j], rows.weight, entry, scratch)
-    for j in range(max(start, categorical) - categorical, stop - categorical):
-        features.tally_column(entries.features, j, rows.raw, rows.scaled, rows.weight, entry)
-        for index in range(len(scratch.most)):
-            features.find_centre(entries.features, j, index)
-
-
-@kernel
 def _fold(source: Entries, entry: Ints, total: Entries, scratch: Floats) -> None:
     for j in range(total.counts.modes.shape[0]):
         counts.fold_column(total.counts, j, source.counts, entry)
@@ -143,10 +101,3 @@ def _fold(source: Entries, entry: Ints, total: Entries, scratch: Floats) -> None
         features.fold_column(total.features, j, source.features, entry)
         for index in range(len(scratch)):
             features.find_centre(total.features, j, index)
-
-
-@kernel
-def _recount(source: Floats, chosen: Ints, slots: Ints, target: Floats, first: int) -> None:
-    for slot in range(len(slots)):
-        for index in range(len(chosen)):
-            target[slots[slot], first + index] += source[slot, chosen[index]]

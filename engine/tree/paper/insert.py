@@ -4,23 +4,17 @@ Rows and the leaves of an old tree take the same path. Each finds its closest le
 becomes a leaf, and is added to the inner entries above.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tallytree.birch.distances import squared_radius
 from tallytree.runtime.arrays import Floats, Ints
 from tallytree.runtime.jit import kernel, step
-from tallytree.tree.entries import Entries, Points, Rows, add_entries, add_row
 from tallytree.tree.lanes import distance_to, put
-from tallytree.tree.nodes import LEAVES, NODES, ROOT, Tree, descend, search
-from tallytree.tree.split import link
-
-
-class Policy(NamedTuple):
-    threshold: float
-    published: bool
-    """Descend and test the radius, as the papers do; else search all leaves and test distance."""
+from tallytree.tree.nodes import LEAVES, NODES, ROOT
+from tallytree.tree.paper.entries import Entries, add_entries, add_row
+from tallytree.tree.paper.split import link
+from tallytree.tree.paper.tree import Tree, descend
+from tallytree.tree.points import Points, Rows
 
 
 @step
@@ -47,13 +41,11 @@ def _looseness(
 
 
 @kernel
-def insert(
-    tree: Tree, policy: Policy, rows: Rows, items: Ints, taken_by: Ints, looseness: Floats
-) -> int:
+def insert(tree: Tree, threshold: float, rows: Rows, items: Ints, looseness: Floats) -> int:
     """Insert the given rows or, if `rows` is empty, the tree's own unlinked leaves in rising order.
 
-    Notes which leaf took each item and how loosely the closest one fitted, and gives the number
-    inserted. When no leaf or node is free it stops at a row that needs one; an old leaf, which
+    Notes how loosely each item fitted its closest leaf, and gives the number inserted.
+    When no leaf or node is free it stops at a row that needs one; an old leaf, which
     has nowhere to wait, is absorbed.
     """
     nodes, leaves, inner = tree
@@ -63,15 +55,12 @@ def insert(
         item, alone = items[index], items[index : index + 1]
 
         # 1. Identify the appropriate leaf.
-        if not policy.published:
-            position, measure = search(nodes, points, item)
-        else:
-            position, measure = descend(nodes, points, item)
-            if nodes.state[LEAVES] and len(points.coords):
-                weight = rows.weight[item] if fresh else 0.0
-                measure = _looseness(tree, position, points, item, weight, -1 if fresh else item)
+        position, measure = descend(nodes, points, item)
+        if nodes.state[LEAVES] and len(points.coords):
+            weight = rows.weight[item] if fresh else 0.0
+            measure = _looseness(tree, position, points, item, weight, -1 if fresh else item)
         node, leaf = position // nodes.width, nodes.child[position]
-        opens = not measure <= policy.threshold
+        opens = not measure <= threshold
         spare = len(nodes.size) - nodes.state[NODES] - nodes.level[nodes.state[ROOT]]
         if opens and (nodes.state[LEAVES] == len(leaves.weight) or spare < 2):
             if fresh:
@@ -80,7 +69,7 @@ def insert(
         if opens:
             leaf = nodes.state[LEAVES]
             nodes.state[LEAVES] += 1
-        taken_by[index], looseness[index] = leaf, measure
+        looseness[index] = measure
 
         # 2. Update the leaf. An old leaf that survives moves down over those already placed.
         if fresh or not opens:

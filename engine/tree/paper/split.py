@@ -4,9 +4,11 @@ import numpy as np
 
 from tallytree.runtime.arrays import Ints
 from tallytree.runtime.jit import int64, step
-from tallytree.tree.entries import Entries, Points, add_entries
 from tallytree.tree.lanes import distance_to, farthest, put
-from tallytree.tree.nodes import NODES, ROOT, Nodes, Tree
+from tallytree.tree.nodes import NODES, ROOT, Nodes
+from tallytree.tree.paper.entries import Entries, add_entries
+from tallytree.tree.paper.tree import Tree
+from tallytree.tree.points import Points
 
 
 @step

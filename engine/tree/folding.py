@@ -1,0 +1,57 @@
+"""Which entries become one: newcomers that lie near a leaf, and the leaves of a full tree."""
+
+import numpy as np
+
+from tallytree.cmtree.mismatch import Runs
+from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.jit import int64, kernel
+from tallytree.tree.lanes import Lanes, lanes_of, nearest, new_lanes, put
+from tallytree.tree.points import Points
+from tallytree.tree.regroup import merge_costs
+from tallytree.tree.tiles import nearest_positions
+
+ISOLATED = 1 / 3
+"""The share of the kept leaves that are kept for their distance alone."""
+
+
+def admitted(points: Points, leaves: int, reach: Floats, runs: Runs) -> Ints:
+    """The leaf of each entry, where those after the first `leaves` are newcomers.
+
+    In turn, each joins the nearest leaf if that is within its `reach`, and else opens one.
+    """
+    newcomers = leaves + np.arange(len(reach))
+    old = lanes_of(points, np.arange(leaves), runs)
+    home, gap = nearest_positions(old, np.full(len(reach), leaves), points, newcomers)
+    _admit(new_lanes(len(reach), points, runs), points, leaves, reach, gap, home)
+    return np.append(np.arange(leaves), home)
+
+
+@kernel
+def _admit(
+    opened: Lanes, points: Points, leaves: int, reach: Floats, gap: Floats, home: Ints
+) -> None:
+    count = int64(0)
+    for i in range(len(reach)):
+        position, distance = nearest(opened, int64(0), count, points, leaves + i)
+        if not min(distance, gap[i]) <= reach[i]:
+            put(opened, count, points, leaves + i)
+            home[i], count = leaves + count, count + 1
+        elif distance < gap[i]:
+            home[i] = leaves + position
+
+
+def folded(points: Points, weight: Floats, most: int, runs: Runs) -> tuple[Ints, float]:
+    """The place of each leaf among the `most` that are kept; the others go to their nearest.
+
+    Also gives the gap of the first leaf that was not isolated enough to be kept for that alone.
+    """
+    order, gap, cost = merge_costs(points, weight, runs)
+    by_gap = np.argsort(-gap, kind="stable")
+    quota = max(1, int(ISOLATED * most))
+    cost[by_gap[:quota]] = np.inf
+    kept, others = np.split(order[np.argsort(-cost, kind="stable")], [most])
+    home = np.empty(len(weight), np.int64)
+    home[kept] = np.arange(len(kept))
+    lanes = lanes_of(points, kept, runs)
+    home[others], _ = nearest_positions(lanes, np.full(len(others), len(kept)), points, others)
+    return home, float(gap[by_gap[quota]]) if quota < len(gap) else 1e38

@@ -1,0 +1,1 @@
+"""The published rule, whose entries keep a count of every value current row by row."""
