@@ -61,7 +61,7 @@ class Planted:
         suffix = {"duckdb": ".duckdb", "small_files": ""}.get(self.layout, ".parquet")
         path = folder / f"{self.kind}-{rows}-{self.seed}-{order}-{self.layout}-{digest}{suffix}"
         batches = population.batches(rows, self.seed, self.in_order)
-        return _kept(path, partial(_WRITERS[self.layout], batches))
+        return kept(path, partial(_WRITERS[self.layout], batches))
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Public:
     def make(self, folder: Path, scale: float) -> Path:
         source = _shared(f"data/{self.name}.parquet")
         rows = scaled(pq.read_metadata(source).num_rows, scale)
-        return _kept(folder / f"{self.name}-{rows}.parquet", partial(self._write, source, rows))
+        return kept(folder / f"{self.name}-{rows}.parquet", partial(self._write, source, rows))
 
     def _write(self, source: Path, rows: int, path: Path) -> None:
         table = pq.read_table(source).slice(0, rows)
@@ -115,7 +115,7 @@ class Grown:
             rest = map(str, (rows, path, "--seed", self.seed, "--rings", 4))
             subprocess.run([*map(str, command), *rest], check=True)
 
-        return _kept(folder / f"{self.name}-{rows}-{self.seed}-rings.parquet", write)
+        return kept(folder / f"{self.name}-{rows}-{self.seed}-rings.parquet", write)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _shared(name: str) -> Path:
     return path
 
 
-def _kept(path: Path, write: Callable[[Path], None]) -> Path:
+def kept(path: Path, write: Callable[[Path], None]) -> Path:
     if not path.exists():
         unfinished = path.parent / f"unfinished-{path.name}"
         shutil.rmtree(unfinished, ignore_errors=True)

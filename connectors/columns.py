@@ -1,19 +1,24 @@
 """A source's columns: one type for each across all parts, and batches that conform to it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallytree.connectors.failures import explained
 from tallytree.connectors.source import Request
 from tallytree.errors import TallytreeError, listing, no_such
+from tallytree.runtime.arrays import Ints
 
 # Few Arrow kernels accept views, which is how polars hands over its text.
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-_BATCH_BYTES = 16 << 20
+_TEXT = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
+_SMALL_DICTIONARY = 1 << 16
+BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -124,4 +129,40 @@ def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
 def rows_per_batch(request: Request, row_bytes: float = 0) -> int:
     """Fewer rows than asked for where a wide table would make a batch large."""
     row_bytes = max(row_bytes, 8 * len(request.columns), 1)
-    return max(1, min(request.batch_rows, int(_BATCH_BYTES / row_bytes)))
+    return max(1, min(request.batch_rows, int(BATCH_BYTES / row_bytes)))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Or bytes."""
+    return kind in _TEXT
+
+
+def text_bytes(batch: pa.RecordBatch) -> Ints:
+    """Of each row, however its values are laid out."""
+    sizes = np.zeros(len(batch), np.int64)
+    for array in batch.columns:
+        if is_text(value_type(array.type)):
+            coded = pa.types.is_dictionary(array.type)
+            lengths = pc.binary_length(array.dictionary if coded else array)
+            lengths = (lengths.take(array.indices) if coded else lengths).cast(pa.int64())
+            sizes += np.from_dlpack(pc.coalesce(lengths, whole_numbers(0 * sizes))).view(np.int64)
+    return sizes
+
+
+def whole_numbers(numbers: Ints) -> pa.Array:
+    """`pa.array` would import pandas."""
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def without_large_dictionary(array: pa.Array) -> pa.Array:
+    """Plain values, where a dictionary would cost more than the rows that use it."""
+    if not pa.types.is_dictionary(array.type) or array.dictionary.nbytes <= _SMALL_DICTIONARY:
+        return array
+    return array.dictionary_decode() if len(array.dictionary) > len(array) else array
+
+
+def in_slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Each with about a batch's worth of text, once that is decoded."""
+    number = text_bytes(batch).cumsum() // BATCH_BYTES
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(number)) + 1, len(batch)]):
+        yield batch.slice(start, stop - start)

@@ -2,11 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
-from tallytree.connectors.columns import Columns, value_type
+from tallytree.connectors.columns import (
+    Columns,
+    text_bytes,
+    value_type,
+    whole_numbers,
+    without_large_dictionary,
+)
+from tallytree.connectors.failures import explained
 from tallytree.connectors.source import Request
+from tallytree.runtime.arrays import Ints
 
+SAMPLE_BYTES = 32 << 20
 _WINDOWS = 8
 
 
@@ -42,12 +52,16 @@ def cut(batches: Iterable[pa.RecordBatch], runs: Sequence[range]) -> Iterator[pa
 
 
 def gather(batches: Iterable[pa.RecordBatch], columns: Columns, request: Request) -> pa.Table:
-    """One table of conforming batches. A column keeps its codes only if every batch has them."""
+    """One table of conforming batches, or of every second, fourth, ... row if their text is long.
+
+    A column keeps its codes only if every batch has them.
+    """
     columns.check(request.columns)
-    held = list(batches)
     if not request.columns:
-        rows = sum(batch.num_rows for batch in held)
+        rows = sum(batch.num_rows for batch in batches)
         return pa.Table.from_batches([columns.conform([], rows, request)])
+    with explained(f"{columns.label} is damaged", "Write it again.", (pa.ArrowIndexError,)):
+        held = list(_thinned(batches))
     arrays = []
     for index, name in enumerate(request.columns):
         chunks = [batch.column(index) for batch in held]
@@ -57,3 +71,25 @@ def gather(batches: Iterable[pa.RecordBatch], columns: Columns, request: Request
             chunks = [chunk.cast(kind) for chunk in chunks]
         arrays.append(pa.chunked_array(chunks, kind))
     return pa.Table.from_arrays(arrays, names=list(request.columns))
+
+
+def _thinned(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    held: list[tuple[pa.RecordBatch, Ints, Ints]] = []
+    """Batches, with their rows' numbers in the sample and bytes of text."""
+    position, stride = 0, 1
+
+    def every(batch: pa.RecordBatch, rows: Ints, sizes: Ints) -> tuple[pa.RecordBatch, Ints, Ints]:
+        kept = np.flatnonzero(rows % stride == 0)
+        # Always a copy, because a slice would keep its whole batch alive.
+        arrays = [
+            without_large_dictionary(array.take(whole_numbers(kept))) for array in batch.columns
+        ]
+        return pa.RecordBatch.from_arrays(arrays, batch.schema.names), rows[kept], sizes[kept]
+
+    for batch in batches:
+        held.append(every(batch, position + np.arange(len(batch)), text_bytes(batch)))
+        position += len(batch)
+        while sum(sizes.sum() for *_, sizes in held) > SAMPLE_BYTES and stride < position:
+            stride *= 2
+            held = [every(*part) for part in held]
+    return (batch for batch, *_ in held)

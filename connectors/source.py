@@ -12,6 +12,9 @@ from typing import Self
 
 import pyarrow as pa
 
+OPEN_BYTES = 128 << 20
+"""For all the pieces that are being read at once."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -20,6 +23,8 @@ class Request:
     columns: tuple[str, ...]
     as_codes: frozenset[str] = frozenset()
     batch_rows: int = 65_536
+    in_parallel: bool = False
+    """Whether a piece may decode its columns on threads of its own."""
 
 
 class Piece(ABC):
@@ -30,6 +35,10 @@ class Piece(ABC):
 
     portable: bool = False
     """Whether the piece can be pickled and read in another process."""
+
+    def open_bytes(self, request: Request) -> int:
+        """About the memory that reading holds, beside its batches."""
+        return len(request.columns) << 19
 
     @abstractmethod
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:

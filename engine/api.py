@@ -144,7 +144,7 @@ def summarize(
     branching, leaf_size : int, optional
         The most children of an inner node (B) and of a leaf node (L).
     threads : int, optional
-        By default the cores, up to 8. The result does not depend on it.
+        By default the cores, up to 16. The result does not depend on it.
     executor : concurrent.futures.Executor, optional
         Its workers, such as Dask's, read ranges of Parquet row groups.
     checkpoint : path, optional

@@ -408,7 +408,7 @@ class Summary:
         match : Model or path, optional
             An earlier model. Its segments, numbers and names stay until the rows call for change.
         threads : int, optional
-            By default the cores, up to 8. The result does not depend on it.
+            By default the cores, up to 16. The result does not depend on it.
         **own
             For "kmeans": `init`, the first centres, and `max_iter`. For "hierarchical":
             `groups`, the fine groups that it merges. For "click": `alpha`, the least lift of a
@@ -426,11 +426,10 @@ class Summary:
         >>> summary.cluster(4, "kprototypes").k
         4
         """
-        old = None if match is None else segments_of(match)
-        segments = fit_segments(
-            self._all_leaves().under(self.plan),
+        return self._fitted(
             k,
             method,
+            match=match,
             seed=seed,
             starts=starts,
             max_k=max_k,
@@ -438,8 +437,13 @@ class Summary:
             column_weights=column_weights,
             ignore_nulls=ignore_nulls,
             threads=threads,
-            old=old,
             **own,
         )
-        model = Model(segments)
+
+    def _fitted(
+        self, k: int | None = None, method: Any = "mixture", match: Any = None, **options: Any
+    ) -> Model:
+        old = None if match is None else segments_of(match)
+        leaves = self._all_leaves().under(self.plan)
+        model = Model(fit_segments(leaves, k, method, old=old, **options))
         return model if old is None else model.matched_to(Model(old))

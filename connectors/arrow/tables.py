@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tallytree.connectors.columns import Columns, declare, rows_per_batch
 from tallytree.connectors.failures import explained
-from tallytree.connectors.sampling import cut, gather, windows
+from tallytree.connectors.sampling import SAMPLE_BYTES, cut, gather, windows
 from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
 from tallytree.errors import TallytreeError
 
@@ -124,11 +124,13 @@ class StreamSource(_ArrowSource):
 
     def sample(self, request: Request, rows: int) -> pa.Table:
         self._refuse_used()
-        held = sum(batch.num_rows for batch in self._held)
+        held, size = sum(map(len, self._held)), sum(batch.nbytes for batch in self._held)
         with self._reading():
-            while held < rows and (batch := next(self._reader, None)) is not None:
+            while held < rows and size < 2 * SAMPLE_BYTES:
+                if (batch := next(self._reader, None)) is None:
+                    break
                 self._held.append(batch)
-                held += batch.num_rows
+                held, size = held + len(batch), size + batch.nbytes
         batches = self._conformed(cut(self._held, [range(rows)]), request)
         return gather(batches, self._columns, request)
 

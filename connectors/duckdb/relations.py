@@ -20,6 +20,10 @@ _POSITION = "row_number() OVER () - 1"
 # A sample stays within the first rows, because a row is reached only by computing all before it.
 _SCAN_REACH, _QUERY_REACH = 10_000_000, 1_000_000
 _NO_LIMIT = 2**62 - 1  # An offset needs a limit, and this is the largest that DuckDB takes.
+_TEXT = {"VARCHAR", "BLOB", "JSON"}
+_COLUMN_TEXT_BYTES = 256
+_PROBE_COLUMNS = 128  # Room for text of unknown length.
+_UNKNOWN_BYTES = 1024  # In a row of a query that costs too much to try first.
 _AS_TEXT = {"UHUGEINT", "BIGNUM", "VARINT", "BIT", "VARIANT"}  # Arrow gets these wrong, or raw.
 
 
@@ -44,6 +48,7 @@ class RelationSource(Source, Part):
         self.parts = [self]
         self._open = opener
         self._on_close = on_close
+        self._lengths: dict[str, float] = {}
         with querying(label), opener(0) as relation:
             # DuckDB does not tell names apart by case.
             refuse_duplicates(map(str.lower, relation.columns), label)
@@ -59,13 +64,13 @@ class RelationSource(Source, Part):
 
     def sample(self, request: Request, rows: int) -> pa.Table:
         self._columns.check(request.columns)
-        with querying(self.label), self._open(len(request.columns)) as relation:
+        size = self._batch_rows(request, ())
+        with querying(self.label), self._opened(request.columns) as relation:
             reach = _SCAN_REACH if self.resumable else _QUERY_REACH
             selected = relation.project(self._select(request.columns)).limit(reach)
             ((total,),) = selected.aggregate("count(*)").fetchall()
-            picked = stream(pick(selected, windows(total, rows)), self._batch_rows(request, ()))
-            batches = [self._conform(batch, request) for batch in picked]
-        return gather(batches, self._columns, request)
+            picked = stream(pick(selected, windows(total, rows)), size)
+            return gather((self._conform(b, request) for b in picked), self._columns, request)
 
     def fingerprint(self, columns: Sequence[str]) -> str | None:
         if self.key is None:
@@ -83,7 +88,7 @@ class RelationSource(Source, Part):
     def _hash(self, names: Sequence[str], where: str | None, start: int) -> tuple[int, int]:
         """The count of the rows that pass `where`, the first at `start`, and their hashes' sum."""
         terms = [f"{_POSITION} + {start}" if self.resumable else "0", *map(identifier, names)]
-        with querying(self.label), self._open(len(names)) as relation:
+        with querying(self.label), self._opened(names) as relation:
             relation = relation.filter(where or "true")
             # The outer hash mixes a row's terms, so that the sum sees values that change rows.
             hashes = relation.project(f"hash(hash({', '.join(terms)})) AS h")
@@ -103,17 +108,37 @@ class RelationSource(Source, Part):
         # Without an alias, a term is named by its whole text.
         stem = _unused_name(self.schema.names)
         aliased = (f"{t} AS {identifier(f'{stem}{i}')}" for i, t in enumerate([*terms, *extras]))
-        with querying(self.label), self._open(len(request.columns)) as relation:
+        size = self._batch_rows(request, casts)
+        with querying(self.label), self._opened(request.columns) as relation:
             if span.where:
                 relation = relation.filter(span.where)
             relation = relation.project(", ".join(aliased) or "true")
             if span.skip or span.limit:
                 relation = relation.limit(span.limit or _NO_LIMIT, span.skip)
-            yield from stream(relation, self._batch_rows(request, casts))
+            yield from stream(relation, size)
 
     def _batch_rows(self, request: Request, coded: Collection[str]) -> int:
-        text = sum(self._types[name] == "VARCHAR" for name in request.columns if name not in coded)
-        return rows_per_batch(request, 8 * len(request.columns) + TEXT_BYTES * text)
+        plain = [name for name in request.columns if name not in coded]
+        return rows_per_batch(request, 8 * len(request.columns) + self._text_bytes(plain))
+
+    def _opened(self, names: Sequence[str]) -> AbstractContextManager[Relation]:
+        """DuckDB works on 2,048 rows at a time, so long text takes the room of many columns."""
+        return self._open(len(names) + int(self._text_bytes(names)) // _COLUMN_TEXT_BYTES)
+
+    def _text_bytes(self, names: Sequence[str]) -> float:
+        text = [name for name in names if self._types[name] in _TEXT]
+        self._measure([name for name in text if name not in self._lengths])
+        return sum(self._lengths[name] for name in text)
+
+    def _measure(self, names: Sequence[str]) -> None:
+        """Note the room that each column's text takes, going by the first rows."""
+        lengths: Sequence[float | None] = [_UNKNOWN_BYTES / max(len(names), 1)] * len(names)
+        if names and self.resumable:
+            means = ", ".join(f"avg(strlen(CAST({identifier(n)} AS VARCHAR)))" for n in names)
+            with querying(self.label), self._open(len(names) + _PROBE_COLUMNS) as relation:
+                (lengths,) = relation.limit(2048).aggregate(means).fetchall()
+        for name, length in zip(names, lengths, strict=True):
+            self._lengths[name] = max(TEXT_BYTES, 2 * (length or 0))
 
     def _select(self, names: Sequence[str]) -> str:
         return ", ".join(f"{self._expressions[n]} AS {identifier(n)}" for n in names) or "true"

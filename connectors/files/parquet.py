@@ -5,51 +5,37 @@ from array import array
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import accumulate, chain
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tallytree.connectors.columns import declare, rows_per_batch
+from tallytree.connectors.columns import declare, is_text, rows_per_batch, value_type
+from tallytree.connectors.files.decoding import (
+    Chunks,
+    Decoder,
+    Footer,
+    dictionary_bytes,
+    footer_of,
+    open_bytes,
+)
 from tallytree.connectors.files.discovery import DataFile
 from tallytree.connectors.files.parts import FilePart
-from tallytree.connectors.sampling import cut, within
+from tallytree.connectors.sampling import SAMPLE_BYTES, cut, within
 from tallytree.connectors.source import Piece, Request
 from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import memory_pool
 
 _PIECE_ROWS = 65_536  # Smaller row groups are joined into runs of up to this many rows.
-_BUFFER_BYTES = 8 << 20  # For all columns. Without a buffer, pyarrow loads whole chunks.
-_INT96_UNIT = "us"  # In nanoseconds, Spark's dates beyond 2262 wrap around.
 _DICTIONARY_VALUES = 100_000  # For each column.
 _DICTIONARY_BYTES = 16 << 20  # For all columns together.
-
-
-class _Footer(NamedTuple):
-    metadata: pq.FileMetaData
-    schema: pa.Schema
-    leaves: dict[str, list[int]]
-    """Each column's chunks in a row group. By name, "a.b" would also select field b of a."""
-
-
-@lru_cache(maxsize=2)
-def _footer(path: str, stamp: tuple[int, int]) -> _Footer:
-    """The last footers are kept, or a file of n row groups would parse its footer n times."""
-    with pa.OSFile(path) as handle:
-        file = pq.ParquetFile(handle, coerce_int96_timestamp_unit=_INT96_UNIT)
-        leaves: dict[str, list[int]] = {}
-        for index, (name, *_) in enumerate(file.reader.column_paths):
-            leaves.setdefault(name, []).append(index)
-        return _Footer(file.metadata, file.schema_arrow, leaves)
 
 
 class ParquetPart(FilePart):
     def __init__(self, found: DataFile) -> None:
         super().__init__(found)
         with self.reading():
-            metadata, schema, _ = self.footer()
+            metadata, schema = self.footer().metadata, self.footer().schema
             # The file's own total can be wrong where those of its row groups are right.
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             self._group_rows = array("q", (group.num_rows for group in groups))
@@ -57,15 +43,15 @@ class ParquetPart(FilePart):
         self._footer_bytes: int = metadata.serialized_size
         self.rows = sum(self._group_rows)
 
-    def footer(self) -> _Footer:
-        return _footer(self.key, self.stamp)
+    def footer(self) -> Footer:
+        return footer_of(self.key, self.stamp)
 
     def tail_bytes(self) -> int:
         return self._footer_bytes + 8  # Its length and the magic follow the footer.
 
     def blank(self, names: Collection[str]) -> Collection[str]:
         with self.reading():
-            metadata, _, leaves = self.footer()
+            metadata, leaves = self.footer().metadata, self.footer().leaves
             groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
             return {
                 name
@@ -87,7 +73,7 @@ class ParquetPart(FilePart):
                 start = 0
         return pieces
 
-    def rows_at(self, request: Request, runs: Sequence[range]) -> list[pa.RecordBatch]:
+    def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
         # The rows before a window have to be decoded too, which is far cheaper as codes.
         coded = Request(
             request.columns, frozenset(request.columns), min(request.batch_rows, 16_384)
@@ -95,14 +81,22 @@ class ParquetPart(FilePart):
         pieces = self.pieces()
         starts = accumulate((piece.rows for piece in pieces), initial=0)
 
-        def read(piece: ParquetPiece, start: int) -> list[pa.RecordBatch]:
-            batches = cut(piece.stored_batches(coded), within(runs, start, piece.rows))
-            # A copy, because a slice would keep its whole batch alive.
-            copies = (pa.concat_batches([batch], memory_pool()) for batch in batches)
-            return [self.complete(batch, request) for batch in copies]
+        def read(piece: ParquetPiece, start: int) -> Iterator[pa.RecordBatch]:
+            for batch in cut(piece.stored_batches(coded), within(runs, start, piece.rows)):
+                yield self.complete(batch, request)
 
-        with ThreadPoolExecutor(2) as pool:
-            return list(chain.from_iterable(pool.map(read, pieces, starts)))
+        def copied(piece: ParquetPiece, start: int) -> list[pa.RecordBatch]:
+            """A slice would keep its whole batch alive."""
+            return [pa.concat_batches([batch], memory_pool()) for batch in read(piece, start)]
+
+        with self.reading():
+            first = self.footer().metadata.row_group(0)
+        sampled = first.total_byte_size * sum(map(len, runs)) / max(first.num_rows, 1)
+        if max(sampled, pieces[0].open_bytes(request)) > SAMPLE_BYTES:
+            yield from chain.from_iterable(map(read, pieces, starts))
+        else:
+            with ThreadPoolExecutor(2) as pool:
+                yield from chain.from_iterable(pool.map(copied, pieces, starts))
 
 
 @dataclass
@@ -130,23 +124,25 @@ class ParquetPiece(Piece):
         self.part.check_unchanged()
         with self.part.reading():
             footer = self.part.footer()
-            groups = [footer.metadata.row_group(index) for index in self.groups]
-            chunks = {
-                name: [group.column(leaf) for group in groups for leaf in footer.leaves[name]]
-                for name in names
-            }
+            chunks = footer.chunks(self.groups, names)
             stored_bytes = sum(c.total_uncompressed_size for cs in chunks.values() for c in cs)
             size = rows_per_batch(request, stored_bytes / (self.skip + self.rows))
-            coded = {
-                name
-                for name in request.as_codes.intersection(names)
-                if _has_codes(footer.schema.field(name).type, chunks[name])
+            decoder = Decoder(self.part.key, footer, self.groups, size, request.in_parallel)
+            sizes = {name: open_bytes(own) for name, own in chunks.items()}
+            pages = {
+                name: dictionary_bytes(chunks[name])
+                for name in names
+                if _has_codes(
+                    footer.schema.field(name).type, name in request.as_codes, chunks[name]
+                )
             }
+            # Decoding a dictionary takes several times its page.
+            coded = {*pages} - _too_large({name: 4 * page for name, page in pages.items()})
             done, outgrown, last_bytes = self.skip, True, 0
             while outgrown:
                 outgrown = False
                 plain = [name for name in names if name not in coded]
-                stream = self._decode(footer, names, coded, size)
+                stream = decoder.batches(sizes, coded)
                 for batch in cut(stream, [range(done, sys.maxsize)]):
                     # The same size means the same dictionaries, which need no second look.
                     fresh = last_bytes != (last_bytes := batch.get_total_buffer_size())
@@ -165,23 +161,10 @@ class ParquetPiece(Piece):
                 f"says {self.skip + self.rows:,}. Write the file again."
             )
 
-    def _decode(
-        self, footer: _Footer, names: list[str], coded: set[str], size: int
-    ) -> Iterator[pa.RecordBatch]:
-        with pa.OSFile(self.part.key) as handle:
-            leaves = [leaf for name in names for leaf in footer.leaves[name]]
-            reader = pq.ParquetReader(memory_pool())
-            reader.open(
-                handle,
-                metadata=footer.metadata,
-                read_dictionary=[footer.leaves[name][0] for name in coded],
-                pre_buffer=False,
-                coerce_int96_timestamp_unit=_INT96_UNIT,
-                buffer_size=max(_BUFFER_BYTES // max(len(leaves), 8), 4096),
-                page_checksum_verification=True,
-                arrow_extensions_enabled=True,
-            )
-            yield from reader.iter_batches(size, self.groups, leaves, use_threads=False)
+    def open_bytes(self, request: Request) -> int:
+        with self.part.reading():
+            chunks = self.part.footer().chunks(self.groups, self.part.stored(request))
+            return sum(map(open_bytes, chunks.values()))
 
 
 def _check_text(batch: pa.RecordBatch, names: list[str], path: str) -> None:
@@ -206,17 +189,20 @@ def _all_null(chunk: pq.ColumnChunkMetaData) -> bool:
     )
 
 
-def _has_codes(kind: pa.DataType, chunks: list[pq.ColumnChunkMetaData]) -> bool:
+def _has_codes(kind: pa.DataType, wanted: bool, chunks: Chunks) -> bool:
     """pyarrow gives codes for flat text and bytes, and fails if they are delta-encoded."""
-    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()) and not any(
-        encoding.startswith("DELTA") for chunk in chunks for encoding in chunk.encodings
-    )
+    delta = any(encoding.startswith("DELTA") for chunk in chunks for encoding in chunk.encodings)
+    return (wanted or pa.types.is_dictionary(kind)) and is_text(value_type(kind)) and not delta
 
 
 def _outgrown(batch: pa.RecordBatch, coded: set[str]) -> set[str]:
     """The columns whose dictionaries, copied into every batch, cost more than they save."""
     dictionaries = {name: batch.column(name).dictionary for name in coded}
     sizes = {name: values.get_total_buffer_size() for name, values in dictionaries.items()}
-    if sum(sizes.values()) > _DICTIONARY_BYTES:
-        return {name for name in coded if sizes[name] * len(coded) > _DICTIONARY_BYTES}
-    return {name for name in coded if len(dictionaries[name]) > _DICTIONARY_VALUES}
+    return _too_large(sizes) or {n for n in coded if len(dictionaries[n]) > _DICTIONARY_VALUES}
+
+
+def _too_large(sizes: dict[str, int]) -> set[str]:
+    if sum(sizes.values()) <= _DICTIONARY_BYTES:
+        return set()
+    return {name for name, size in sizes.items() if size * len(sizes) > _DICTIONARY_BYTES}

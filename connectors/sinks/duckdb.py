@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tallytree.connectors.columns import refuse_duplicates
+from tallytree.connectors.columns import in_slices, refuse_duplicates
 from tallytree.connectors.duckdb.catalog import Catalog, Entry
 from tallytree.connectors.duckdb.database import DUCKDB_ERRORS, Connection, Database
 from tallytree.connectors.duckdb.relations import RelationSource
@@ -43,8 +43,9 @@ class TableSink:
 
     def write(self, batch: pa.RecordBatch) -> None:
         with _writing(self._label):
-            self._batch = batch.cast(self._batch.schema)
-            self._cursor.execute(f"INSERT INTO {self._entry.sql} FROM {_INCOMING}")
+            for part in in_slices(batch):
+                self._batch = part.cast(self._batch.schema)
+                self._cursor.execute(f"INSERT INTO {self._entry.sql} FROM {_INCOMING}")
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._batch.__arrow_c_stream__()

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tallytree.connectors.columns import in_slices
 from tallytree.connectors.failures import explained
 from tallytree.connectors.sinks.sink import Sink
 from tallytree.connectors.source import Source
@@ -49,12 +50,12 @@ class _ParquetSink:
 
     def write(self, batch: pa.RecordBatch) -> None:
         with self._writing():
-            batch = batch.cast(self._schema)
-            self._held.append(batch)
-            self._rows += batch.num_rows
-            self._bytes += batch.nbytes
-            if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:
-                self._flush()
+            for part in in_slices(batch):
+                self._held.append(plain := part.cast(self._schema))
+                self._rows += plain.num_rows
+                self._bytes += plain.nbytes
+                if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:
+                    self._flush()
 
     def finish(self) -> None:
         with self._writing():

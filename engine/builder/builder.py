@@ -169,7 +169,7 @@ class SummaryBuilder:
         if self.budget.ends_epoch(self.position) or self._held.nbytes > self.budget.held_bytes:
             self.settle(thread_pool)
 
-    def settle(self, thread_pool: ThreadPool) -> None:
+    def settle(self, thread_pool: ThreadPool, last: bool = False) -> None:
         """End the epoch."""
         if not self.settled and isinstance(rule := self.rule, Balanced):
             held, self._held = self._held, _Held()
@@ -181,12 +181,12 @@ class SummaryBuilder:
 
             thread_pool.map(count, coming)
             self.vocabulary.pool(coming)
-            rule.settle(thread_pool)
+            rule.settle(thread_pool, last)
         self.settled, self.guide = True, None
 
     def finished(self, thread_pool: ThreadPool) -> "SummaryBuilder":
         """Settled, and with a scale that is fitted to all rows."""
-        self.settle(thread_pool)
+        self.settle(thread_pool, last=True)
         self._refit(thread_pool)
         return self.copy()
 

@@ -83,10 +83,12 @@ class Budget:
     settings: Settings
     n_categorical: int
     n_numeric: int
+    value_bytes: int
 
     @staticmethod
     def of(settings: Settings, plan: Plan) -> "Budget":
-        return Budget(settings, len(plan.having(CATEGORICAL)), len(plan.having(NUMERIC)))
+        categorical, numeric = (len(plan.having(role)) for role in (CATEGORICAL, NUMERIC))
+        return Budget(settings, categorical, numeric, plan.value_bytes)
 
     @property
     def tree_bytes(self) -> int:
@@ -117,7 +119,7 @@ class Budget:
 
     @property
     def _row_bytes(self) -> int:
-        return 2 * self.n_categorical + 20 * self.n_numeric + 32
+        return 2 * self.n_categorical + 20 * self.n_numeric + 2 * self.value_bytes + 32
 
     @cached_property
     def block_rows(self) -> int:

@@ -50,7 +50,7 @@ def fit(
     if no_merge and given.setdefault("minsup", None) is not None:
         raise click.UsageError("Give --minsup or --no-merge, not both.")
     with phase("Clustering"):
-        model = summary.cluster(**given)
+        model = summary._fitted(**given)
     return model.nearest() if nearest else model
 
 

@@ -122,6 +122,6 @@ checkpoints = Flags(
     switch("--resume", "Go on from the last checkpoint, if there is one."),
 )
 
-threads = Flags(flag("--threads", "N", "How many threads.  [default: the cores, up to 8]", int))
+threads = Flags(flag("--threads", "N", "How many threads.  [default: the cores, up to 16]", int))
 scheduler = Flags(flag("--scheduler", "ADDRESS", "Read Parquet on this Dask scheduler's workers."))
 as_json = Flags(switch("--json as_json", "Print JSON."))

@@ -110,11 +110,9 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
     """Gives the rare groups."""
     from tallytree.cli.feedback import phase
     from tallytree.cli.printing import show
-    from tallytree.cluster.continuing import KEPT
+    from tallytree.cluster.selection.choose_k import DRAFT
     from tallytree.encoding.planning import names_in
     from tallytree.explain.describe import First
-    from tallytree.label.refinement import refined_together
-    from tallytree.label.rows import scanning
 
     summary_path, model_path, rare_path, labels_path, report_path = (folder / n for n in OUTPUTS)
     fitting, labelling = models.fitting.take(given), models.labelling.take(given)
@@ -136,16 +134,11 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
                 opened, checkpoint=summary_path, progress=progress, **threads, **given
             )
         tell_of_lookalikes(summary)
-        model = models.fit(summary, **threads, **fitting)
-        with phase("Finding rare groups"):
-            rare = summary._rare_groups(model._segments.leaves.layout.plan, fitting.get("seed", 0))
-        with (
-            phase("Refining") as progress,
-            scanning(opened, progress=progress, **threads) as scanner,
-        ):
-            passes = 0 if model._segments.details.get(KEPT) else 1
-            both = refined_together(model._segments, rare._segments, scanner, passes)
-            model, rare = map(tt.Model, both)
+        # The sample of the refining pass chooses k again, so the leaves need only a draft.
+        draft = not {"k", "method", "match"} & {*fitting}
+        model, rare = _refined(summary, opened, threads, fitting | {"draft": draft})
+        if model._segments.why_k == DRAFT:
+            model, rare = _refined(summary, opened, threads, fitting)
         if "keep" not in labelling:
             labelling["keep"] = _id_columns(opened, summary)
         del summary
@@ -167,6 +160,24 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
     show("", First(rare.describe(), _SHOWN_GROUPS))
     show("", f"Wrote {', '.join(OUTPUTS)} in {folder}. Open {report_path} in a browser.")
     return rare
+
+
+def _refined(
+    summary: "tt.Summary", source: "Source", threads: options.Given, fitting: options.Given
+) -> "tuple[tt.Model, tt.Model]":
+    """The segments and the rare groups."""
+    from tallytree.cli.feedback import phase
+    from tallytree.cluster.continuing import KEPT
+    from tallytree.label.refinement import refined_together
+    from tallytree.label.rows import scanning
+
+    segments = models.fit(summary, **threads, **fitting)._segments
+    with phase("Finding rare groups"):
+        rare = summary._rare_groups(segments.leaves.layout.plan, fitting.get("seed", 0))._segments
+    with phase("Refining") as progress, scanning(source, progress=progress, **threads) as scanner:
+        passes = 0 if segments.details.get(KEPT) else 1
+        segments, rare = refined_together(segments, rare, scanner, passes)
+    return tt.Model(segments), tt.Model(rare)
 
 
 def _id_columns(source: "Source", summary: "tt.Summary") -> list[str]:

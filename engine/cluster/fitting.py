@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from tallytree.cluster import methods
+from tallytree.cluster.coarse import coarse
 from tallytree.cluster.continuing import can_go_on, continued
+from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.method import EXTERNAL, Method, method_named, methods_that
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of
@@ -62,9 +64,13 @@ def fit_segments(
     column_weights: Mapping[str, float] | None = None,
     threads: int | None = None,
     old: Segments | None = None,
+    draft: bool = False,
     **own: Any,
 ) -> Segments:
-    """`method` is a method's name or a scikit-learn clusterer. `old` is a model to go on from."""
+    """`method` is a method's name or a scikit-learn clusterer. `old` is a model to go on from.
+
+    A `draft` is for a caller that will search again on a sample of the rows. See `Options.draft`.
+    """
     chosen, arguments = _method_and_arguments(method, k, own)
     plan = leaves.layout.plan
     usable = [column.name for column in plan.columns if column.role != LEFT_OUT]
@@ -81,7 +87,7 @@ def fit_segments(
     leaves, ignore_nulls = leaves.with_plan(plan), bool(ignore_nulls)
 
     with fitting_threads(threads) as thread_pool:
-        options = Options(thread_pool, seed, starts, least_weight(min_size, leaves))
+        options = Options(thread_pool, seed, starts, least_weight(min_size, leaves), draft=draft)
         found = None
         if old is not None and not own and can_go_on(old, leaves, chosen, ignore_nulls):
             found = _gone_on(old, leaves, k, options)
@@ -116,14 +122,23 @@ def _searched(
             _check_k(k, problem, options)
         return method.fit(problem, k, options, **arguments)
 
-    details = {}
+    found: Fit | None = None
+    details, quick = {}, coarse(leaves)
     if k is None and method.takes_k:
-        leaves, choice = with_chosen_k(leaves, ignore_nulls, options, max_k)
+        quick, choice = with_chosen_k(quick, ignore_nulls, options, max_k)
         k, options = choice.k, replace(options, start=choice.fits[0])
         details["choice"] = choice.details() | {"max_k": max_k}
+        if method.probabilistic:
+            found = fit(problem_of(quick, ignore_nulls, discount=True))
     elif method.discounts_repeats:
-        return with_given_k(leaves, ignore_nulls, fit)
-    found = fit(problem_of(leaves, ignore_nulls, method.discounts_repeats))
+        quick, found = with_given_k(quick if method.probabilistic else leaves, ignore_nulls, fit)
+    whole, leaves = quick.stats is leaves.stats, leaves.with_plan(quick.layout.plan)
+    if found is None or not whole:
+        problem = problem_of(leaves, ignore_nulls, method.discounts_repeats)
+        if found is not None:
+            sums = problem.sums(found.group, len(found.owner))
+            options = replace(options, start=LatentClasses(problem).estimate(sums))
+        found = fit(problem)
     return leaves, replace(found, details=found.details | details)
 
 
@@ -163,7 +178,7 @@ def _method_and_arguments(
             raise TallytreeError(
                 f"Method {method.name!r} has no option {name!r}, which is for {listing(takers)}."
             )
-        known = [*method.own_options, "match", *keywords_of(fit_segments)[1:-1]]
+        known = [*method.own_options, "match", *keywords_of(fit_segments)[1:-2]]
         raise no_such("option", name, f"method {method.name!r}", known)
     return method, own
 

@@ -42,6 +42,9 @@ class Options:
     start: Scorer | None = None
     """A mixture to go on from, in place of a search."""
 
+    draft: bool = False
+    """Where the table has no natural k, do not spend time on choosing one."""
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -191,9 +194,9 @@ class Problem:
         """Of shape (leaves, dimensions). Two rows' squared distance is the tree's distance."""
         stats, moments = self.leaves.stats, self.leaves.stats.moments
         shares = sparse.diags_array(1 / stats.weight) @ stats.counts
-        # A row that lacks a common value is spread over the others, or such rows would group.
+        # A row that lacks a value is spread over the others, or such rows would group.
         common = np.flatnonzero(self.ignored & (np.diff(self.offsets)[self.column] <= _FEW_VALUES))
-        if len(common):
+        if len(common := np.setdiff1d(common, self.offsets)):
             overall = ratio(self.total.counts, self.by_column(self.total.counts)[:, self.column])
             spread = sparse.csr_array(overall * (self.column[common, None] == self.column))
             shares = shares + shares[:, common] @ spread
@@ -223,5 +226,15 @@ def scaled_columns(matrix: sparse.csr_array, factors: Floats | Mask) -> sparse.c
     return scaled
 
 
+def _as_sparse(part: sparse.csr_array | Floats) -> sparse.csr_array:
+    """SciPy's own conversion of a dense array takes five times its memory."""
+    if not isinstance(part, np.ndarray):
+        return part.tocsr()
+    held = part != 0
+    columns = np.broadcast_to(np.arange(part.shape[1], dtype=np.int32), part.shape)[held]
+    starts = np.append(0, held.sum(axis=1).cumsum()).astype(np.int32)
+    return sparse.csr_array((part[held], columns, starts), part.shape)
+
+
 def side_by_side(*parts: sparse.csr_array | Floats) -> sparse.csr_array:
-    return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+    return sparse.hstack([_as_sparse(part) for part in parts], format="csr")

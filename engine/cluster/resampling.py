@@ -53,7 +53,7 @@ def searched_again(
     choice = segments.details.get("choice")
     leaves = _refitted(segments, rows)
     moved = replace(segments, leaves=leaves)
-    sample = rows.as_leaves(moved.active)
+    sample, slots = rows.as_leaves(moved.active).pooling(rows.rare)
     problem = Problem(sample, segments.ignores_nulls, discount=True)
     family, least = LatentClasses(problem), least_weight(segments.options["min_size"], leaves)
     if choice and choice["natural"]:
@@ -83,7 +83,6 @@ def searched_again(
     if others:
         stability = Stability.of(best.group, [fit.group for fit in others], problem.weight, k)
         details["stability"] = vars(stability)
-    slots = np.where(rows.rare, problem.offsets[problem.column], np.arange(problem.n_slots))
     scorer = replace(best.scorer, table=best.scorer.table[slots])
     return _scored_by(moved, scorer, details)
 

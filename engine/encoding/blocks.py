@@ -98,9 +98,18 @@ class Converter:
         coded = [self._coded(batch.column(column.name), column) for column in self._categorical]
         numeric = [as_numbers(batch.column(column.name), column) for column in self._numeric]
         values, indices = [pair[0] for pair in coded], [pair[1] for pair in coded]
-        return Chunk(self._weights(batch), values, indices, numeric)
+        chunk = Chunk(self._weights(batch), values, indices, numeric)
+        # A view of one column can keep its whole batch alive, long text and all.
+        if batch.get_total_buffer_size() > max(64 * batch.num_rows * batch.num_columns, 1 << 20):
+            return chunk[np.arange(len(chunk))]
+        return chunk
 
     def _coded(self, array: pa.Array, column: Column) -> tuple[pa.Array, NDArray[Any]]:
+        if isinstance(array, pa.DictionaryArray) and len(array.dictionary) > MOST_ROWS:
+            try:
+                array = array.dictionary_decode()
+            except pa.ArrowIndexError:
+                raise damaged_index() from None
         if not isinstance(array, pa.DictionaryArray):
             array = plain(array)
             if pa.types.is_null(array.type) or pa.types.is_nested(array.type):

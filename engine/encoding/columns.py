@@ -61,6 +61,9 @@ class Plan:
     groups: tuple[ColumnGroup, ...] = ()
     """Columns that tell the same thing."""
 
+    value_bytes: int = 0
+    """The bytes of distinct categories in the sample, for each of its rows. It sizes batches."""
+
     def having(self, role: str) -> list[Column]:
         return [column for column in self.columns if column.role == role]
 

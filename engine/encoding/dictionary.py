@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallytree.connectors.columns import is_text
 from tallytree.encoding.codes import OTHER_CODE, positions
 from tallytree.encoding.hashing import value_hashes
 from tallytree.runtime.arrays import Codes, Floats, Hashes, Ints, Mask
@@ -110,7 +111,7 @@ class Dictionary:
 
 def sizes_of(values: pa.Array) -> Ints:
     """Bytes by value, reckoned from lengths so that no buffer's history plays a part."""
-    if pa.types.is_primitive(values.type):
+    if not is_text(values.type):
         return np.full(len(values), _OVERHEAD)
     return np.asarray(pc.binary_length(values).fill_null(0).to_numpy() + _OVERHEAD, np.int64)
 

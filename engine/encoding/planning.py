@@ -19,6 +19,7 @@ from tallytree.encoding.columns import (
     as_plain,
     kind_of,
 )
+from tallytree.encoding.dictionary import sizes_of
 from tallytree.encoding.groups import ColumnGroup
 from tallytree.encoding.redundancy import Sample, find_groups, rows_to_judge
 from tallytree.encoding.roles import distinct_values, suggest
@@ -102,7 +103,9 @@ def make_plan(
                 reason = f"as asked, though {reason}"
         planned.append(Column(name, role, kind, reason, name in named, is_id))
     plan = Plan(tuple(planned), weight, weights, weight_kind)
-    return replace(plan, groups=_groups(plan, table))
+    values = (distinct_values(sample[column.name]) for column in plan.having(CATEGORICAL))
+    value_bytes = sum(int(sizes_of(own).sum()) for own in values) // max(len(table), 1)
+    return replace(plan, groups=_groups(plan, table), value_bytes=value_bytes)
 
 
 def names_in(given: Names, known: Sequence[str], where: str) -> list[str]:

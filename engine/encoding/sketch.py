@@ -123,7 +123,7 @@ def _fit(
 
     # A long tail on the wider side of a lopsided bulk: logarithms, from the short side's end.
     for end, near, bulk, wide, tail in ((q01, q25, q10, q90, q99), (q99, q75, q90, q10, q01)):
-        if abs(wide - q50) > 4 * abs(q50 - bulk) and abs(tail - q50) > 2 * (q90 - q10):
+        if abs(wide - q50) > 3 * abs(q50 - bulk) and abs(tail - q50) > 2 * (q90 - q10):
             spread = abs(near - end) or abs(q50 - end) or abs(wide - end) / 10
             logs = np.sign(values - end) * np.log1p(np.abs(values - end) / spread)
             _, dispersion = _dispersion(logs, weight, method)

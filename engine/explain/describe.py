@@ -161,9 +161,17 @@ class _Reading:
             for segment, (chosen, _) in enumerate(self.ranked)
         ]
 
+    @staticmethod
+    def of(segments: Segments) -> "_Reading":
+        """Segments never change, so they keep it, as they do their cached properties."""
+        if "_reading" not in vars(segments):
+            vars(segments)["_reading"] = _Reading(segments)
+        reading: _Reading = vars(segments)["_reading"]
+        return reading
+
 
 def automatic_names(segments: Segments) -> list[Name]:
-    return _Reading(segments).automatic
+    return _Reading.of(segments).automatic
 
 
 def titles(segments: Segments) -> list[str]:
@@ -172,7 +180,7 @@ def titles(segments: Segments) -> list[str]:
 
 
 def describe(segments: Segments) -> Description:
-    layout, total, reading = segments.leaves.layout, segments.total, _Reading(segments)
+    layout, total, reading = segments.leaves.layout, segments.total, _Reading.of(segments)
     columns, found = reading.columns, reading.found
     named, weight = names(segments, reading.automatic), segments.stats.weight
     *rows, everyone = as_counts(np.append(weight, total.weight)).tolist()

@@ -15,6 +15,7 @@ from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Floats, Hashes
 from tallytree.runtime.jit import int64, kernel
 from tallytree.runtime.priorities import uniform
+from tallytree.runtime.simd import prefetch
 from tallytree.tree.points import Rows
 
 MOST_ROWS = 65_536
@@ -35,7 +36,9 @@ class RowSample:
     def __init__(self, leaves: Leaves) -> None:
         layout = leaves.layout
         self._offsets = layout.offsets
-        self._most = min(MOST_ROWS, MOST_CELLS // (len(layout.categorical) + len(layout.numeric)))
+        # As a leaf, a number takes about four times the room of a category.
+        cells = max(len(layout.categorical) + len(layout.numeric), 4 * len(layout.numeric))
+        self._most = min(MOST_ROWS, MOST_CELLS // cells)
         column = np.repeat(np.arange(len(layout.categorical)), np.diff(layout.offsets))
         self._rare = leaves.total.table[0] < RARE * leaves.total.weight[0]
         self._rare &= leaves.pooled[column] | (leaves.n_rows > self._most)
@@ -85,6 +88,8 @@ def _prioritize(hashes: Hashes, weight: Floats, seen: NDArray[np.uint32], priori
     """A line of `seen` is half of a row's hash, and how many such rows there have been."""
     size = np.uint64(len(seen) - _PROBES)
     for row in range(len(hashes)):
+        later = hashes[min(row + 16, len(hashes) - 1)]
+        prefetch(seen, np.uint64(2) * ((later >> np.uint64(32)) * size >> np.uint64(32)))
         mark = np.uint32(hashes[row])
         place = first = int64((hashes[row] >> np.uint64(32)) * size >> np.uint64(32))
         for probe in range(first, first + _PROBES):

@@ -140,6 +140,18 @@ class Leaves:
         layout, stats = replace(self.layout, scale=whole), replace(self.stats, moments=moments)
         return replace(self, layout=layout, stats=stats)
 
+    def pooling(self, rare: Mask) -> "tuple[Leaves, Ints]":
+        """With the values of the marked slots pooled; and the new slot of each old one."""
+        layout, offsets = self.layout, self.layout.offsets
+        kept = ~rare
+        kept[offsets[:-1]] = True
+        slots = np.cumsum(kept) - 1
+        slots = np.where(kept, slots, np.repeat(slots[offsets[:-1]], np.diff(offsets)))
+        counts = (self.stats.counts @ membership(slots, kept.sum()).T).tocsr().sorted_indices()
+        values = tuple(v.filter(kept[layout.slots(j)][1:]) for j, v in enumerate(layout.values))
+        layout, stats = replace(layout, values=values), replace(self.stats, counts=counts)
+        return replace(self, layout=layout, stats=stats), slots
+
     def under(self, plan: Plan) -> "Leaves":
         """The leaves with only the columns to which `plan` gives a role."""
         layout, stats = self.layout, self.stats

@@ -22,8 +22,8 @@ from tallytree.errors import whole_number
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each thread holds batches in flight, and the steps between blocks run on one thread.
-MOST_DEFAULT_THREADS = 8
+# Each thread holds batches in flight, and parts of the steps between epochs run on one thread.
+MOST_DEFAULT_THREADS = 16
 
 
 class Task(Generic[Result]):

@@ -12,18 +12,28 @@ Item = TypeVar("Item")
 
 
 def ahead(
-    streams: Iterable[Iterator[Item]], thread_pool: ThreadPool, *, width: int, depth: int
+    streams: Iterable[tuple[Iterator[Item], float]],
+    thread_pool: ThreadPool,
+    *,
+    width: int,
+    depth: int,
 ) -> Generator[Item, None, None]:
-    """Chain the streams in order, while `width` of them each run up to `depth` items ahead."""
-    waiting = iter(streams)
+    """Chain the streams in order, while up to `width` of them each run `depth` items ahead.
+
+    Each comes with its share of the memory for open streams.
+    """
     running: deque[_Stream[Item]] = deque()
+    shares: deque[float] = deque()
     try:
-        while True:
-            for items in islice(waiting, width - len(running)):
-                running.append(_Stream(items, thread_pool, depth))
-                running[-1].go_on()
-            if not running:
-                return
+        for items, share in streams:
+            while running and (len(running) == width or sum(shares) + share > 1):
+                yield from running[0]
+                running.popleft()
+                shares.popleft()
+            running.append(_Stream(items, thread_pool, depth))
+            running[-1].go_on()
+            shares.append(share)
+        while running:
             yield from running[0]
             running.popleft()
     finally:

@@ -1,11 +1,13 @@
 """Reading a source's pieces as chunks, ahead of the kernels and in row order."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import pyarrow as pa
 
 from tallytree.connectors import Piece, Request, Source
+from tallytree.connectors.source import OPEN_BYTES
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
 from tallytree.errors import no_such
 from tallytree.runtime.threads import ThreadPool
@@ -18,7 +20,6 @@ Progress = Callable[[int, int | None], None]
 
 _BATCH_CELLS = 2_000_000
 _MOST_READERS = 4
-_OPEN_COLUMNS = 256
 
 
 def request_for(plan: Plan, source: Source, extra: Iterable[str] = ()) -> Request:
@@ -30,10 +31,10 @@ def request_for(plan: Plan, source: Source, extra: Iterable[str] = ()) -> Reques
     if absent := {*names} - {*source.schema.names}:
         raise no_such("column", min(absent, key=names.index), source.label, source.schema.names)
     source.expect_text([c.name for c in plan.having(CATEGORICAL) if c.kind == "text"])
-    as_codes = frozenset(column.name for column in plan.having(CATEGORICAL))
+    as_codes = frozenset({*names} - {column.name for column in plan.having(NUMERIC)})
     # A number is held raw, packed and scaled, and so takes the room of four codes.
-    cells = max(1, len(names) + 3 * len(plan.having(NUMERIC)))
-    rows = 1 << (_BATCH_CELLS // cells).bit_length() - 1
+    cells = max(1, len(names) + 3 * len(plan.having(NUMERIC)) + plan.value_bytes // 2)
+    rows = 1 << max(_BATCH_CELLS // cells, 1).bit_length() - 1
     return Request(names, as_codes, min(65_536, rows))
 
 
@@ -51,11 +52,10 @@ def read(
             if batch.num_rows:
                 yield convert(batch)
 
-    # An open piece holds pages of every column, so wide tables have fewer open at once.
-    width = min(
-        thread_pool.threads, _MOST_READERS, max(1, _OPEN_COLUMNS // max(1, len(request.columns)))
-    )
-    return ahead(map(stream, pieces), thread_pool, width=width, depth=2)
+    # Only the first piece is read far ahead, and one reader cannot keep many threads busy.
+    request = replace(request, in_parallel=thread_pool.threads > _MOST_READERS)
+    streams = ((stream(piece), piece.open_bytes(request) / OPEN_BYTES) for piece in pieces)
+    return ahead(streams, thread_pool, width=min(thread_pool.threads, _MOST_READERS), depth=2)
 
 
 def all_pieces(source: Source) -> Iterator[Piece]:

@@ -100,7 +100,9 @@ def plan_from(record: Document) -> Plan:
     groups = tuple(map(_group_from, record["groups"]))
     names = {column.name for column in columns}
     require(all(names >= {*group.columns} for group in groups), "grouped columns exist")
-    return Plan(columns, weight, weights, record["weight_kind"], groups)
+    return Plan(
+        columns, weight, weights, record["weight_kind"], groups, count(record["value_bytes"])
+    )
 
 
 def _group_from(record: Document) -> ColumnGroup:

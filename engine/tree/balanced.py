@@ -45,6 +45,9 @@ class Balanced(InsertionRule):
     _reach: list[Floats] = field(default_factory=list)
     """How far from a leaf each newcomer may lie and still join it."""
 
+    _seeds: list[int] = field(default_factory=list)
+    """The newcomers that were sampled. They get an epoch in which to draw rows."""
+
     _router: Router | None = None
 
     @staticmethod
@@ -72,7 +75,9 @@ class Balanced(InsertionRule):
 
     def copy(self) -> Self:
         """Without the room for newcomers."""
-        return replace(self, tally=self.tally.with_room(self.n_leaves), _reach=[], _router=None)
+        return replace(
+            self, tally=self.tally.with_room(self.n_leaves), _reach=[], _seeds=[], _router=None
+        )
 
     def totals(self) -> Totals:
         return self.tally.totals()
@@ -95,22 +100,31 @@ class Balanced(InsertionRule):
         taken, waiting = np.split(np.flatnonzero(leaf == MISS), [len(tally.weight) - tally.count])
         leaf[taken] = tally.count + np.arange(len(taken))
         tally.count += len(taken)
+        self._seeds += leaf[np.intersect1d(seeds, taken)].tolist()
         self._reach.append(reach[taken].astype(np.float64))
         return waiting
 
-    def settle(self, thread_pool: ThreadPool) -> None:
-        """End the epoch: add up its rows, give its newcomers leaves, and rebuild a full tree."""
+    def settle(self, thread_pool: ThreadPool, last: bool = False) -> None:
+        """End the epoch: add up its rows, give its newcomers leaves, and rebuild a full tree.
+
+        After the `last` epoch no room is needed, so a rebuild keeps all the leaves that it may.
+        """
         tally, leaves = self.tally, self.n_leaves
         reach, self._reach, self._router = np.concatenate([[], *self._reach]), [], None
+        seeds, self._seeds = self._seeds, []
         tally.sum_up(thread_pool)
         home = admitted(tally.points, leaves, reach, self.metric.runs)
         if home.max(initial=0) >= self.capacity:
-            home = self._rebuilt(home)
+            most = self.capacity if last else kept_of(self.capacity)
+            young = np.unique(home[seeds])
+            home = self._rebuilt(home, most, young[young >= leaves])
         if (home != np.arange(len(home))).any():
             tally.sum_up(thread_pool, home)
         while tally.nbytes > self.room.tree_bytes and tally.count > 2:
             self.capacity = max(2, tally.count * self.room.tree_bytes // tally.nbytes)
-            tally.sum_up(thread_pool, self._rebuilt(np.arange(tally.count)))
+            tally.sum_up(
+                thread_pool, self._rebuilt(np.arange(tally.count), kept_of(self.capacity), home[:0])
+            )
 
     def recode(self, moves: Mapping[int, Ints], offsets: Ints, thread_pool: ThreadPool) -> None:
         widths = np.diff(offsets)
@@ -142,11 +156,13 @@ class Balanced(InsertionRule):
             self.tally = self.tally.with_room(room, self.room.tree_bytes)
         return self.tally
 
-    def _rebuilt(self, home: Ints) -> Ints:
+    def _rebuilt(self, home: Ints, most: int, young: Ints) -> Ints:
         """Each entry's leaf after a rebuild, given its leaf before. A leaf's first entry leads."""
         points = self.tally.points.take(np.unique(home, return_index=True)[1])
         weight = np.bincount(home, self.tally.weight[: len(home)]).astype(np.float64)
-        place, threshold = folded(points, weight, max(2, kept_of(self.capacity)), self.metric.runs)
+        most = max(2, most)
+        young = young[: self.capacity - most]
+        place, threshold = folded(points, weight, most, young, self.metric.runs)
         if self.metric.stretch.any():
             threshold = steadied(threshold, self.threshold, self.usual)
         self.threshold, self.rebuilds = threshold, self.rebuilds + 1

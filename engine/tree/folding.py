@@ -40,8 +40,10 @@ def _admit(
             home[i] = leaves + position
 
 
-def folded(points: Points, weight: Floats, most: int, runs: Runs) -> tuple[Ints, float]:
-    """The place of each leaf among the `most` that are kept; the others go to their nearest.
+def folded(
+    points: Points, weight: Floats, most: int, spared: Ints, runs: Runs
+) -> tuple[Ints, float]:
+    """The place of each leaf among those kept: `most` and the `spared`. Others go to the nearest.
 
     Also gives the gap of the first leaf that was not isolated enough to be kept for that alone.
     """
@@ -49,7 +51,8 @@ def folded(points: Points, weight: Floats, most: int, runs: Runs) -> tuple[Ints,
     by_gap = np.argsort(-gap, kind="stable")
     quota = max(1, int(ISOLATED * most))
     cost[by_gap[:quota]] = np.inf
-    kept, others = np.split(order[np.argsort(-cost, kind="stable")], [most])
+    cost[np.isin(order, spared)] = np.inf
+    kept, others = np.split(order[np.argsort(-cost, kind="stable")], [most + len(spared)])
     home = np.empty(len(weight), np.int64)
     home[kept] = np.arange(len(kept))
     lanes = lanes_of(points, kept, runs)

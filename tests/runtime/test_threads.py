@@ -36,7 +36,8 @@ def test_streams_keep_their_order_and_an_error_waits_for_its_turn(threads):
 
     taken = []
     with ThreadPool(threads) as thread_pool, pytest.raises(ZeroDivisionError):
-        taken.extend(ahead(map(numbers, range(0, 60, 10)), thread_pool, width=3, depth=4))
+        streams = ((numbers(start), 0.3) for start in range(0, 60, 10))
+        taken.extend(ahead(streams, thread_pool, width=3, depth=4))
     assert taken == list(range(34))
 
 
@@ -53,7 +54,7 @@ def test_a_stream_runs_only_so_far_ahead_and_is_closed(threads):
             closed.append(True)
 
     with ThreadPool(threads) as thread_pool:
-        stream = ahead([endless()], thread_pool, width=1, depth=3)
+        stream = ahead([(endless(), 1)], thread_pool, width=1, depth=3)
         assert next(stream) == 0
         time.sleep(0.05)
         stream.close()

@@ -39,6 +39,7 @@ ENOUGH = 2 / 3
 """Two halves nearly always repeat, and say little. So a k must reach this share of the gain in
 log-likelihood of the best readable one."""
 
+DRAFT = "k is yet to be chosen"
 _DISTINCT = "the rows fall into {} distinct segments, and none of them divides further"
 
 
@@ -81,6 +82,8 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Choice:
     repeat = (overlaps(table).mean() + overlaps(table.T)[: strict.max() + 1].mean()) / 2 >= REPEATS
     if repeat and k <= max_k:
         return _natural(some, more)
+    if options.draft:
+        return Choice(1, False, DRAFT, _natural(some, 0 * fewer).fits, np.full((1, 3), np.nan))
     choice = _readable(problem, options, min(max_k, int(fewer.max()) + 1), k if repeat else None)
     return replace(choice, reason=_DISTINCT.format(k)) if choice.k == k else choice
 

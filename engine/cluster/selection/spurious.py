@@ -64,14 +64,14 @@ def _closest_blend(problem: Problem, own: Floats, others: Floats) -> Floats:
 def _is_blend(family: LatentClasses, members: Mask, mixed: Floats) -> bool:
     """Whether some leaves are each about what rows drawn from the other segments would give.
 
-    What they lose under those rows' statistics must be less than their labels cost, and a small
-    part of their own entropy, which leaves of equal rows do not have.
+    What they lose under those rows' statistics must be less than their labels cost, and half
+    of their own entropy, which leaves of equal rows do not have.
     """
     problem = family.problem
     own = problem.sums(members.astype(np.int64), 2)[1]
     lost = family.alone[members].sum() - (own @ family.estimate(mixed[None]).coefficients()).sum()
     label_cost = own[0] * np.log(problem.weight.sum() / own[0])
-    return bool(lost < min(label_cost, family.entropies[members].sum() / 4))
+    return bool(lost < min(label_cost, family.entropies[members].sum() / 2))
 
 
 def _is_tail(problem: Problem, group: Ints, segment: int, parent: int, mixed: Floats) -> bool:

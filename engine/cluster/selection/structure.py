@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.segments import problem_of
-from tallytree.cluster.selection.choose_k import Choice, choose_k
+from tallytree.cluster.selection.choose_k import DRAFT, Choice, choose_k
 from tallytree.cluster.selection.natural import count_distinct
 from tallytree.encoding.groups import CORRELATED
 from tallytree.leaves.stats import Leaves
@@ -17,9 +17,9 @@ def with_chosen_k(
     leaves: Leaves, ignore_nulls: bool, options: Options, max_k: int
 ) -> tuple[Leaves, Choice]:
     choice = choose_k(problem_of(leaves, ignore_nulls, discount=True), options, max_k)
-    if choice.k == 1 and (full := _in_full(leaves)):
+    if choice.k == 1 and choice.reason != DRAFT and (full := _in_full(leaves)):
         other = choose_k(problem_of(full, ignore_nulls, discount=True), options, max_k)
-        if other.k > 1:
+        if other.k > 1 or other.reason == DRAFT:
             return full, other
     return leaves, choice
 
