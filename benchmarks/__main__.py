@@ -15,7 +15,18 @@ from benchmarks.bench import CORES, ROOT, Bench
 from benchmarks.environments import PINS, python_for
 from tallytree import TallytreeError
 
-SUITES = ("speed", "shapes", "peers", "costs", "quality", "rare", "memory", "billion")
+SUITES = (
+    "real",
+    "speed",
+    "shapes",
+    "peers",
+    "costs",
+    "quality",
+    "rare",
+    "memory",
+    "ceiling",
+    "billion",
+)
 PAGES = dict.fromkeys(SUITES, "benchmarks.md") | dict.fromkeys(("quality", "rare"), "methods.md")
 
 

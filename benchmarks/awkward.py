@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.tables import kept, scaled
+from benchmarks.tables import WARM_UP_ROWS, Grown, kept, scaled
 
 Random = np.random.Generator
 
@@ -73,8 +73,8 @@ class Awkward:
     kind: str
 
     @property
-    def warm_up(self) -> "Awkward":
-        return self
+    def warm_up(self) -> Grown:
+        return Grown("adult", WARM_UP_ROWS, 0)
 
     def make(self, folder: Path, scale: float) -> Path:
         make, rows = KINDS[self.kind][0], scaled(KINDS[self.kind][1], scale)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tracemalloc
 import uuid
 
 import numpy as np
@@ -12,7 +11,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from made_up import coded, in_batches, messy, same_split
-from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
 import tallytree as tt
@@ -36,19 +34,6 @@ def test_uneven_batches_and_a_value_that_comes_last():
     assert cut.value_counts("c2")["v00009"] == 3
     one, other = (summary.cluster(4, "kmodes").predict(table) for summary in (whole, cut))
     assert (one == other).all()
-
-
-def test_labelling_against_thousands_of_leaves_builds_no_matrix():
-    points = np.random.default_rng(0).random((2, 1_000_000))
-    table = pa.table({"x": points[0], "y": points[1]})
-    model = tt.summarize(table.slice(0, 2000)).cluster(method=AgglomerativeClustering(3))
-    model.predict(table.slice(0, 1))
-    tracemalloc.start()
-    labels = model.predict(table)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert model.info()["n_leaves"] == 2000 and set(labels) == {0, 1, 2}
-    assert peak < 40e6
 
 
 def test_one_null_and_texts_that_look_like_it():

@@ -3,9 +3,14 @@
 import cProfile
 import os
 import tempfile
+import threading
+import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -13,6 +18,7 @@ import pyarrow.parquet as pq
 import tallytree as tt
 from benchmarks.contenders.readers import as_codes, as_matrix, columns_of
 from benchmarks.worker import Clock, Facts
+from tallytree.runtime.threads import Task
 
 
 def _reading(path: str) -> dict[str, Any]:
@@ -34,6 +40,23 @@ def summarize(
     if save_model:
         summary.cluster(12, starts=1).save(save_model)
     return {"rows": summary.n_rows, "summary_mb": summary.nbytes / 1e6}
+
+
+def summarize_all(clock: Clock, path: str, threads: int | None = None) -> Facts:
+    """Keys too, which are left out by default."""
+    names = columns_of(path)
+    keys = [name for name in names if name.endswith("_id")]
+    with clock():
+        return {"rows": tt.summarize(path, columns=names, categorical=keys, threads=threads).n_rows}
+
+
+def run_command(clock: Clock, path: str) -> Facts:
+    from tallytree.cli.main import execute
+
+    flags = ["--exclude", "truth"] if path.endswith("rings.parquet") else []
+    with tempfile.TemporaryDirectory() as folder, clock():
+        assert execute(["run", path, "-o", folder, *flags]) == 0
+    return {}
 
 
 def assign(clock: Clock, path: str, model: str) -> Facts:
@@ -146,7 +169,7 @@ def birch_estimator(clock: Clock, path: str, k: int) -> Facts:
     return {"labels": labels, "rows": len(labels)}
 
 
-def summarize_copies(clock: Clock, path: str, copies: int) -> Facts:
+def summarize_copies(clock: Clock, path: str, copies: int, threads: int | None = None) -> Facts:
     """The file many times over. A summary skips a file that it holds already, so each copy is a
     hard link in a Hive partition of its own, which makes it other data."""
     with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
@@ -154,8 +177,28 @@ def summarize_copies(clock: Clock, path: str, copies: int) -> Facts:
         for file in files:
             file.parent.mkdir()
             os.link(path, file)
-        with clock():
-            summary = tt.summarize(files, columns=columns_of(path))
+        with clock(), _time_in_tasks() as shared:
+            summary = tt.summarize(files, columns=columns_of(path), threads=threads)
     summary.check()
     counts = {name: summary.value_counts(name) for name in summary.columns}
-    return {"rows": summary.n_rows, "summary_mb": summary.nbytes / 1e6, "counts": counts}
+    return {
+        "rows": summary.n_rows,
+        "summary_mb": summary.nbytes / 1e6,
+        "counts": counts,
+        "shared": sum(shared),
+    }
+
+
+@contextmanager
+def _time_in_tasks() -> Iterator[list[float]]:
+    """On one thread: the seconds spent on work that other threads could have taken."""
+    finish, spans, depth = Task.finish, list[float](), threading.local()
+
+    def timed(task: Task[Any]) -> None:
+        depth.now, start = getattr(depth, "now", 0) + 1, time.perf_counter()
+        finish(task)
+        depth.now -= 1
+        spans.append(0 if depth.now else time.perf_counter() - start)
+
+    with mock.patch.object(Task, "finish", timed):
+        yield spans

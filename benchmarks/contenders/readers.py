@@ -15,7 +15,9 @@ def files_of(path: str | Path) -> list[Path]:
 
 
 def columns_of(path: str | Path) -> list[str]:
-    return [name for name in pq.read_schema(files_of(path)[0]).names if name != "truth"]
+    """All but `truth` and timestamps."""
+    schema = pq.read_schema(files_of(path)[0])
+    return [c.name for c in schema if c.name != "truth" and not pa.types.is_timestamp(c.type)]
 
 
 def as_codes(path: str | Path) -> pa.Table:

@@ -1,4 +1,4 @@
-"""The dictionaries, scale and tree of a summary, which take in blocks and other summaries.
+"""The dictionaries, scale and tree of a summary, which take in blocks of rows.
 
 Blocks come in epochs. For an epoch the builder publishes a guide, with which other threads encode
 and route blocks ahead of their turn. It then takes each in turn, and routes it again only if the
@@ -6,7 +6,6 @@ guide has changed. So the result is what one thread would give.
 """
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,29 +13,28 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tallytree.builder.guide import Arrival, Encoded, Guide, Routed, Uncoded
+from tallytree.builder.guide import Arrival, Encoded, Guide, Routed
+from tallytree.builder.held import Held
 from tallytree.builder.settings import Budget, Settings
 from tallytree.builder.vocabulary import Coming, Vocabulary
 from tallytree.builder.watch import Chances, Watch
 from tallytree.builder.weights import WeightTotals
 from tallytree.cmtree.mismatch import runs_of
-from tallytree.cmtree.sparse import Logged
 from tallytree.encoding.blocks import Block
-from tallytree.encoding.codes import OTHER_CODE, positions
+from tallytree.encoding.codes import OTHER_CODE
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TYPES, Plan
-from tallytree.encoding.dictionary import Dictionary, sizes_of
+from tallytree.encoding.dictionary import Dictionary
 from tallytree.encoding.scale import Scale, identity, rescale
 from tallytree.encoding.sketch import Sketch
 from tallytree.errors import TallytreeError, require
 from tallytree.leaves.recurring import Recurring
-from tallytree.runtime.arrays import Floats, Int32s, Ints, Mask, ratio, sums_by
+from tallytree.runtime.arrays import Ints, Mask, ratio
 from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.balanced import Balanced
 from tallytree.tree.drift import DRIFT, drifted, in_turns
 from tallytree.tree.paper.rule import Paper
 from tallytree.tree.route import Routes
 from tallytree.tree.rule import Metric
-from tallytree.tree.tally import Totals
 
 MOST_WEIGHT = 2**53
 """Counts are exact below this."""
@@ -54,40 +52,6 @@ def empty_rule(budget: Budget, plan: Plan, offsets: Ints) -> Balanced | Paper:
 def new_watch(budget: Budget) -> Watch:
     none = Recurring.none(budget.n_categorical, budget.n_numeric)
     return Watch(budget.recurring_rows, budget.marks, none)
-
-
-@dataclass
-class _Held:
-    """The epoch's columns in which some value had no code. They are counted when it ends, so
-    that a value which wins a code by its rows in the epoch is counted under it."""
-
-    columns: dict[int, list[tuple[Uncoded, Int32s, Floats]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
-    nbytes: int = 0
-
-    def add(self, uncoded: dict[int, Uncoded], entry: Int32s, weight: Floats) -> None:
-        for j, column in uncoded.items():
-            if entry.min() < 0:
-                column = column._replace(weight=sums_by(column.indices, weight * (entry >= 0)))
-            self.columns[j].append((column, entry, weight))
-            self.nbytes += column.indices.nbytes + int(sizes_of(column.values).sum())
-        self.nbytes += bool(uncoded) * (entry.nbytes + weight.nbytes)
-
-    def seen(self) -> dict[int, tuple[pa.Array, Floats]]:
-        return {
-            j: (
-                pa.concat_arrays([column.values for column, *_ in blocks]),
-                np.concatenate([column.weight for column, *_ in blocks]),
-            )
-            for j, blocks in self.columns.items()
-        }
-
-    def coded(self, j: int, codes: np.ndarray) -> list[Logged]:
-        """`codes` has a code for each of the values that were `seen`."""
-        ends = np.cumsum([len(column.values) for column, *_ in self.columns[j]])
-        pairs = zip(self.columns[j], np.split(codes, ends[:-1]), strict=True)
-        return [Logged(entry, own.take(c.indices), weight) for (c, entry, weight), own in pairs]
 
 
 @dataclass
@@ -109,7 +73,7 @@ class SummaryBuilder:
     guide: Guide | None = None
     """Other threads read it. It is None until the epoch's first block."""
 
-    _held: _Held = field(default_factory=_Held)
+    _held: Held = field(default_factory=Held)
 
     @staticmethod
     def empty(settings: Settings, plan: Plan) -> "SummaryBuilder":
@@ -133,7 +97,7 @@ class SummaryBuilder:
             rule=self.rule.copy(),
             watch=copy.deepcopy(self.watch),
             guide=None,
-            _held=_Held(),
+            _held=Held(),
         )
 
     def check(self) -> None:
@@ -160,7 +124,7 @@ class SummaryBuilder:
     def add(self, arrival: Arrival, routed: Routed | None, thread_pool: ThreadPool) -> None:
         """Take in the next block, which some guide may have routed."""
         if len(arrival.block):
-            self._check_room(arrival.weights.total)
+            self.check_room(arrival.weights.total)
             self._follow_numbers(arrival, thread_pool)
             routed = self._routed(arrival.block, routed, thread_pool)
             self.weights += arrival.weights
@@ -172,9 +136,9 @@ class SummaryBuilder:
     def settle(self, thread_pool: ThreadPool, last: bool = False) -> None:
         """End the epoch."""
         if not self.settled and isinstance(rule := self.rule, Balanced):
-            held, self._held = self._held, _Held()
+            held, self._held = self._held, Held()
             coming = self.vocabulary.learn(held.seen(), thread_pool)
-            self._recode(coming, thread_pool)
+            self.recode(coming, thread_pool)
 
             def count(j: int) -> None:
                 rule.tally.log(j, *held.coded(j, self.dictionaries[j].code[coming[j].places]))
@@ -187,39 +151,10 @@ class SummaryBuilder:
     def finished(self, thread_pool: ThreadPool) -> "SummaryBuilder":
         """Settled, and with a scale that is fitted to all rows."""
         self.settle(thread_pool, last=True)
-        self._refit(thread_pool)
+        self.refit(thread_pool)
         return self.copy()
 
-    def absorb(self, other: "SummaryBuilder", leaves: Totals, thread_pool: ThreadPool) -> None:
-        """Take in a builder of the same columns, whose `leaves` are used up."""
-        self._check_room(other.weight)
-        self.settle(thread_pool)
-        theirs, starts = other.dictionaries, other.vocabulary.offsets
-        by_code = np.split(leaves.counts.sum(axis=0), starts[1:-1])
-        seen = {j: (d.values, d.totals(by_code[j]) - d.pooled) for j, d in enumerate(theirs)}
-        coming = self.vocabulary.learn(seen, thread_pool)
-        for j, mine in enumerate(self.dictionaries):
-            mine.pooled = mine.pooled + sums_by(coming[j].places, theirs[j].pooled, len(mine.code))
-        self._recode(coming, thread_pool)
-        moves = {
-            j: np.append(OTHER_CODE, positions(theirs[j].coded, mine.coded) + 1)
-            for j, mine in enumerate(self.dictionaries)
-        }
-        self.vocabulary.pool(coming)
-
-        self.sketch = self.sketch.join(other.sketch.redrawn(self.position), self.budget.sketch_rows)
-        self._refit(thread_pool)
-        rescale(leaves.moments.transpose(1, 0, 2), other.scale, self.scale)
-        self.rule.threshold = max(self.rule.threshold, other.rule.threshold)
-        self.rule.rebuilds += other.rule.rebuilds
-        offsets = self.vocabulary.offsets
-        slots = np.concatenate([offsets[:0], *(offsets[j] + move for j, move in moves.items())])
-        self.rule.adopt(leaves.recoded(slots, offsets[-1]), thread_pool)
-        self.position += other.position
-        self.weights += other.weights
-        self.watch.join(self._chances(), other.watch.kept.recoded(moves), self.position)
-
-    def _check_room(self, weight: float) -> None:
+    def check_room(self, weight: float) -> None:
         if self.weight + weight >= MOST_WEIGHT:
             raise TallytreeError(
                 "The row weights add up to 2**53 or more, where counts stop being exact. "
@@ -237,16 +172,16 @@ class SummaryBuilder:
         quadrupled = self.position.bit_count() <= 1 and not self.position.bit_length() % 2
         if varies or (self.settled and (quadrupled or before.differs_from(arrival.sketch))):
             self.settle(thread_pool)
-            self._refit(thread_pool)
+            self.refit(thread_pool)
 
-    def _refit(self, thread_pool: ThreadPool) -> None:
+    def refit(self, thread_pool: ThreadPool) -> None:
         """Bring the scale of a settled builder up to date with the sketch."""
         scale = self.sketch.scale(self.budget.settings.scale)
         if not np.array_equal(scale, self.scale):
             self.rule.rescale(partial(rescale, old=self.scale, new=scale), thread_pool)
             self.scale = scale
 
-    def _chances(self) -> Chances:
+    def chances(self) -> Chances:
         totals = map(self.rule.code_totals, range(self.budget.n_categorical))
         shares = [ratio(own, own.sum()) for own in totals]
         active = np.flatnonzero(self.plan.weights(NUMERIC))
@@ -260,7 +195,7 @@ class SummaryBuilder:
         if self.guide is None:
             router = self.rule.router if isinstance(self.rule, Balanced) else None
             codings, stretch = self.vocabulary.codings, self.rule.metric.stretch
-            self.guide = Guide(codings, self.scale, stretch, self._chances(), router, object())
+            self.guide = Guide(codings, self.scale, stretch, self.chances(), router, object())
         return self.guide
 
     def _routed(self, block: Block, routed: Routed | None, thread_pool: ThreadPool) -> Routed:
@@ -276,7 +211,7 @@ class SummaryBuilder:
         }
         if not new:
             return routed or guide.route(encoded, thread_pool)
-        if self._recode(self.vocabulary.learn(new, thread_pool), thread_pool):
+        if self.recode(self.vocabulary.learn(new, thread_pool), thread_pool):
             self.settled = False
             self.settle(thread_pool)
         else:
@@ -285,7 +220,7 @@ class SummaryBuilder:
         guide = self._published()
         return guide.route(guide.encode(block, thread_pool), thread_pool)
 
-    def _recode(self, coming: dict[int, Coming], thread_pool: ThreadPool) -> bool:
+    def recode(self, coming: dict[int, Coming], thread_pool: ThreadPool) -> bool:
         """Tells whether any value's code has changed."""
         moves = self.vocabulary.recode(coming, self.rule.code_totals, thread_pool)
         if moves:

@@ -9,8 +9,11 @@ from tallytree.builder.builder import SummaryBuilder
 from tallytree.builder.ledger import Input, combined
 from tallytree.builder.state import State
 from tallytree.builder.vocabulary import Vocabulary
+from tallytree.encoding.codes import OTHER_CODE, positions
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan, as_values
+from tallytree.encoding.scale import rescale
 from tallytree.errors import TallytreeError, listing
+from tallytree.runtime.arrays import sums_by
 from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.tally import Totals
 
@@ -27,10 +30,43 @@ def merged(states: Iterable[State]) -> State:
                 builder = state.builder.copy()
                 continue
             _check_same_columns(builder.plan, state.plan)
-            builder.absorb(*_conforming(builder.plan, state.builder), thread_pool)
+            absorb(builder, state.builder, thread_pool)
         if builder is None:
             raise TallytreeError("There is nothing to merge. Give at least one summary.")
         return State(builder.finished(thread_pool), ledger)
+
+
+def absorb(builder: SummaryBuilder, other: SummaryBuilder, thread_pool: ThreadPool) -> None:
+    """Add the rows of a builder of the same columns, and leave that as it is."""
+    other, leaves = _conforming(builder.plan, other)
+    builder.check_room(other.weight)
+    builder.settle(thread_pool)
+    theirs, starts = other.dictionaries, other.vocabulary.offsets
+    by_code = np.split(leaves.counts.sum(axis=0), starts[1:-1])
+    seen = {j: (d.values, d.totals(by_code[j]) - d.pooled) for j, d in enumerate(theirs)}
+    coming = builder.vocabulary.learn(seen, thread_pool)
+    for j, mine in enumerate(builder.dictionaries):
+        mine.pooled = mine.pooled + sums_by(coming[j].places, theirs[j].pooled, len(mine.code))
+    builder.recode(coming, thread_pool)
+    moves = {
+        j: np.append(OTHER_CODE, positions(theirs[j].coded, mine.coded) + 1)
+        for j, mine in enumerate(builder.dictionaries)
+    }
+    builder.vocabulary.pool(coming)
+
+    builder.sketch = builder.sketch.join(
+        other.sketch.redrawn(builder.position), builder.budget.sketch_rows
+    )
+    builder.refit(thread_pool)
+    rescale(leaves.moments.transpose(1, 0, 2), other.scale, builder.scale)
+    builder.rule.threshold = max(builder.rule.threshold, other.rule.threshold)
+    builder.rule.rebuilds += other.rule.rebuilds
+    offsets = builder.vocabulary.offsets
+    slots = np.concatenate([offsets[:0], *(offsets[j] + move for j, move in moves.items())])
+    builder.rule.adopt(leaves.recoded(slots, offsets[-1]), thread_pool)
+    builder.position += other.position
+    builder.weights += other.weights
+    builder.watch.join(builder.chances(), other.watch.kept.recoded(moves), builder.position)
 
 
 def _check_same_columns(plan: Plan, other: Plan) -> None:

@@ -13,6 +13,7 @@ from math import isqrt
 from typing import Any, TypeVar
 
 from tallytree.builder.builder import SummaryBuilder
+from tallytree.builder.merging import absorb
 from tallytree.builder.settings import Settings
 from tallytree.connectors import Piece, Request, Source
 from tallytree.connectors.failures import explained
@@ -100,8 +101,9 @@ def build_remotely(
                 (taken, *_), (packed, rows) = result
                 for piece, piece_rows in zip(taken, rows, strict=True):
                     count(piece, piece_rows)
-                other = builder_from(envelope.from_bytes(packed), settings, plan)
-                builder.absorb(other, other.rule.totals(), thread_pool)
+                absorb(
+                    builder, builder_from(envelope.from_bytes(packed), settings, plan), thread_pool
+                )
             yield
 
 

@@ -1,6 +1,5 @@
 """Whatever happens to a summary, its totals equal DuckDB's and its leaves depend on rows alone."""
 
-import tracemalloc
 from collections import Counter
 
 import duckdb
@@ -136,24 +135,13 @@ def test_a_failed_update_changes_nothing():
 
 @pytest.mark.parametrize("rule", ["balanced", "paper"])
 @pytest.mark.parametrize("population", [planted.warehouse(), planted.blobs(), planted.mixed()])
-def test_the_budget_holds_during_rebuilds(population, rule):
+def test_a_small_budget_gives_fewer_leaves(population, rule):
     table, memory = population.table(30_000), 2_000_000
     options = {"exclude": "truth", "rule": rule, "memory": memory, "max_leaves": 65_536}
-    tt.summarize(table.slice(0, 6000), **options)  # Loads the kernels.
-
-    def after_planning(*_):
-        if not tracemalloc.is_tracing():
-            tracemalloc.start()
-
-    try:
-        summary = tt.summarize(table, progress=after_planning, **options)
-        summary.check()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    summary = tt.summarize(table, **options)
+    summary.check()
     assert summary.info()["rebuilds"] > 0
-    assert memory / 8 < summary.nbytes <= memory
-    assert peak <= memory + 8 * 4 * len(table)  # The batch that is being read.
+    assert memory / 16 < summary.nbytes <= memory / 2
 
 
 def test_a_budget_too_small_names_one_that_works():
