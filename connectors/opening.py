@@ -11,7 +11,7 @@ import pyarrow as pa
 from tallytree.connectors.arrow.frames import open_pandas, open_polars
 from tallytree.connectors.arrow.tables import DatasetSource, StreamSource, TableSource
 from tallytree.connectors.failures import explained
-from tallytree.connectors.files.discovery import DataFile, find_files
+from tallytree.connectors.files.discovery import DataFile, find_files, scopes_of
 from tallytree.connectors.files.parquet import ParquetPart
 from tallytree.connectors.files.parts import FileSource
 from tallytree.connectors.source import Source
@@ -50,7 +50,7 @@ def open_source(
         return source
     if table is not None and query is not None:
         raise TallytreeError("Both a table and a query were given. Choose one.")
-    files, label = _files(source)
+    files, label, scopes = _files(source)
     kind = files[0].format if files else None
     database = kind == "DuckDB" or is_instance(source, "duckdb", "DuckDBPyConnection")
     if not database:
@@ -66,16 +66,20 @@ def open_source(
         return open_database(
             Database.of(files[0].path if files else source, writable=writable), table, query
         )
+    opened: Source
     if kind == "CSV":
         from tallytree.connectors.csv.files import CsvSource
+        from tallytree.connectors.csv.text import CsvOptions
 
-        opened = CsvSource(files, label, encoding, delimiter, header)
+        opened = CsvSource(files, label, CsvOptions(encoding, delimiter, header))
         for note in opened.notes:
             log.warning("%s", note)
-        return opened
-    if kind == "Parquet":
-        return FileSource(map(ParquetPart, files), label, {})
-    return _open_object(source)
+    elif kind == "Parquet":
+        opened = FileSource(map(ParquetPart, files), label, {})
+    else:
+        return _open_object(source)
+    opened.scopes = scopes
+    return opened
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -83,11 +87,11 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _files(source: object) -> tuple[list[DataFile], str]:
-    """The files that a source names, if any, and what messages call it."""
+def _files(source: object) -> tuple[list[DataFile], str, list[str]]:
+    """The files that a source names, if any, what messages call it, and its `scopes`."""
     names: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(name, str | os.PathLike) for name in names):
-        return [], f"a {type(source).__name__}"
+        return [], f"a {type(source).__name__}", []
     files = find_files(names)
     first = files[0]
     for other in files[1:]:
@@ -97,7 +101,11 @@ def _files(source: object) -> tuple[list[DataFile], str]:
                 "as one table. Name one DuckDB file, or files of one format, as in '*.parquet'."
             )
     more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-    return files, repr(os.fspath(names[0])) + more
+    return (
+        files,
+        repr(os.fspath(names[0])) + more,
+        [scope for name in names for scope in scopes_of(name)],
+    )
 
 
 def _refuse(label: str, kind: str, **options: object) -> None:
@@ -130,8 +138,9 @@ def _open_object(source: Any) -> Source:
             source = pa.Table.from_batches([source])
         if isinstance(source, pa.Table):
             return TableSource(source, "the Arrow table", {})
-        reader = pa.RecordBatchReader.from_stream(source)
         # What knows its shape is in memory, and can share its buffers with a table.
         if hasattr(source, "shape"):
-            return TableSource(reader.read_all(), f"the {name}", {})
-        return StreamSource(source if isinstance(source, pa.RecordBatchReader) else reader)
+            return TableSource(
+                pa.RecordBatchReader.from_stream(source).read_all(), f"the {name}", {}
+            )
+        return StreamSource(source)

@@ -6,11 +6,15 @@ row group), and so the unit of parallel reading. Parts and pieces come in row or
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Self
 
 import pyarrow as pa
+
+EMPTY_ROWS = "\0empty"
+"""The name of a column that marks the rows which hold nothing."""
 
 OPEN_BYTES = 128 << 20
 """For all the pieces that are being read at once."""
@@ -69,6 +73,11 @@ class Part(ABC):
         """A digest of the content, equal for a copy and different after a rewrite."""
         return None
 
+    @property
+    def seal(self) -> str | None:
+        """Something cheap that is the same only while the content under `key` is."""
+        return None
+
     @abstractmethod
     def pieces(self, start: int = 0) -> Sequence[Piece]:
         """The pieces that hold the rows from `start` on."""
@@ -92,8 +101,25 @@ class Source(ABC):
     paths: Sequence[str] = ()
     """The files that it reads, which no output may replace."""
 
+    scopes: Sequence[str] = ()
+    """Patterns for the real paths that it would read if they were there."""
+
+    readings: Mapping[str, str] = MappingProxyType({})
+    """How it reads each column, where a format has to guess."""
+
+    has_empty_rows: bool = False
+    """Whether it passes over some rows unless EMPTY_ROWS is requested."""
+
+    numbered: bool = False
+    """Whether a row's position in its part is a lasting way to find it again."""
+
     notes: Sequence[str] = ()
     """One-line remarks for the user on how it is read, such as why a column is text."""
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the user can know the order of its rows."""
+        return True
 
     @abstractmethod
     def sample(self, request: Request, rows: int) -> pa.Table:
@@ -102,8 +128,16 @@ class Source(ABC):
         A stream gives its first rows, and gives them again when it is read.
         """
 
-    def expect_text(self, names: Collection[str]) -> None:  # noqa: B027
-        """These columns are known to be text. A format that has to guess types stops guessing."""
+    def read_as(self, readings: Mapping[str, str]) -> None:  # noqa: B027
+        """Where a format has to guess, read these columns so if their values allow it."""
+
+    def respelt(self, names: Collection[str]) -> list[str]:
+        """Those of these columns whose reading loses something of how they were written."""
+        return []
+
+    def as_written(self, name: str) -> pa.Field:
+        """What to request for a column that must come out as it went in."""
+        return self.schema.field(name)
 
     def close(self) -> None:  # noqa: B027 - most sources hold nothing open
         """Release what the source opened, and nothing that the user passed in."""

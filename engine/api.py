@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from tallytree.builder.builder import SummaryBuilder
-from tallytree.builder.ledger import new_parts
+from tallytree.builder.ledger import Contents
 from tallytree.builder.merging import merged
 from tallytree.builder.settings import MAX_LEAVES, MEMORY, RuleName, Settings, parse_memory
 from tallytree.builder.state import State, Unfinished
@@ -25,6 +25,7 @@ from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.checkpoint import EVERY, Checkpoints
 from tallytree.scan.reading import Progress
 from tallytree.scan.run import Run
+from tallytree.scan.watermark import NewRows
 from tallytree.storage import envelope
 from tallytree.storage.models import segments_from
 from tallytree.storage.summaries import load_state, save_state, state_from
@@ -45,6 +46,7 @@ def inspect(
     weight: str | None = None,
     weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
+    watermark: str | None = None,
     **reading: Unpack[ReadOptions],
 ) -> Plan:
     """Show the role that `summarize` would give each column, and why, from a sample of the rows.
@@ -53,7 +55,7 @@ def inspect(
     ----------
     source : path, data frame, Arrow object or DuckDB connection
         The rows, as for `tallytree.summarize`.
-    columns, exclude, categorical, numeric, profile, weight, weight_kind, column_weights
+    columns, exclude, categorical, numeric, profile, weight, weight_kind, column_weights, watermark
         As for `tallytree.summarize`.
     **reading
         `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
@@ -80,6 +82,7 @@ def inspect(
             weight=weight,
             weight_kind=weight_kind,
             column_weights=column_weights,
+            watermark=watermark,
             mark_constants=True,
         )
 
@@ -96,6 +99,7 @@ def summarize(
     weight: str | None = None,
     weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
+    watermark: str | None = None,
     memory: str | int = MEMORY,
     max_leaves: int | None = None,
     rule: RuleName = "balanced",
@@ -132,6 +136,9 @@ def summarize(
         numbers count rows, and fractions are sampling weights.
     column_weights : dict, optional
         How much each column counts, by name. A weight of 0 is the same as `profile`.
+    watermark : str, optional
+        A column that rises as the table grows, such as a load time. `update` and `append` then
+        take only the rows above the highest value read, and refuse if rows have come late.
     memory : str or int, default "256MB"
         A ceiling on all that the summary holds.
     max_leaves : int, default 2048
@@ -198,24 +205,30 @@ def summarize(
             weight=weight,
             weight_kind=weight_kind,
             column_weights=column_weights,
+            watermark=watermark,
         )
         _check_usable(plan, opened)
         resumed = None
-        if path and resume and path.exists():
-            start, resumed = load_state(path)
-            _check_resumable(path, start, resumed, settings, plan, opened)
+        # A file that is there already is replaced only by a whole summary.
+        aside = path and path.with_name(f".{path.name}.unfinished")
+        saved = aside if aside and aside.exists() else path
+        if saved and resume and saved.exists():
+            start, resumed = load_state(saved)
+            _check_resumable(saved, start, resumed, settings, plan, opened, thread_pool)
             if resumed is None:
                 log.warning("%r is finished already.", str(path))
                 return Summary(start)
         else:
             start = State(SummaryBuilder.empty(settings, plan))
-        saver = stack.enter_context(Checkpoints(path, start, checkpoint_every)) if path else None
-        state = Run(start, opened, resumed).finish(thread_pool, executor, progress, saver)
+            saved = aside if path and path.exists() else saved
+        saver = stack.enter_context(Checkpoints(saved, start, checkpoint_every)) if saved else None
+        state = Run(start, opened, thread_pool, resumed).finish(executor, progress, saver)
         del start
         if not state.builder.weight:
             raise no_rows(opened.label, " of a weight above 0" if state.n_rows else "")
-        if path:
+        if path and aside:
             save_state(path, state)
+            aside.unlink(missing_ok=True)
     summary = Summary(state)
     _tell_what_was_left_out(summary)
     return summary
@@ -265,10 +278,10 @@ def append(
             raise _unfinished(path, start, resumed)
         if resumed and not resume:
             log.warning("Dropped an unfinished append; --resume would have gone on from it.")
-        run = Run(start, opened, resumed if resume else None)
+        run = Run(start, opened, thread_pool, resumed if resume else None)
         with Checkpoints(path, start, checkpoint_every) as saver:
             try:
-                state = run.finish(thread_pool, executor, progress, saver)
+                state = run.finish(executor, progress, saver)
             except TallytreeError:
                 if saver.written:
                     save_state(path, start)
@@ -348,13 +361,20 @@ def _check_usable(plan: Plan, source: Source) -> None:
 
 
 def _check_resumable(
-    path: Path, saved: State, run: Unfinished | None, settings: Settings, plan: Plan, source: Source
+    path: Path,
+    saved: State,
+    run: Unfinished | None,
+    settings: Settings,
+    plan: Plan,
+    source: Source,
+    thread_pool: ThreadPool,
 ) -> None:
     def choices(plan: Plan) -> object:
         return (
             [(c.name, c.role) for c in plan.columns],
             plan.weight,
             plan.weight_kind,
+            plan.watermark,
             plan.column_weights,
         )
 
@@ -365,7 +385,18 @@ def _check_resumable(
             f"{str(path)!r} was started with other columns or settings, or the source has changed. "
             "Give the same options, or start again without --resume."
         )
-    if not run and any(record.key for _, record in new_parts(saved.ledger, source, plan.read)):
+    if run:
+        return
+    if plan.watermark:
+        lacking = bool(NewRows(saved, source, thread_pool).rows)
+    elif gone := (contents := Contents(saved.ledger, source, plan)).missing():
+        raise TallytreeError(
+            f"{str(path)!r} is finished, but holds {gone[0].key!r}, which has changed or is not in "
+            f"{source.label}. Start again without --resume."
+        )
+    else:
+        lacking = any(record.key for _, record in contents.new())
+    if lacking:
         raise TallytreeError(
             f"{str(path)!r} is finished, but {source.label} has rows that it lacks. "
             "Add them with `append`, or start again without --resume."

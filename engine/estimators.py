@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from joblib import effective_n_jobs
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -33,6 +34,7 @@ from tallytree.encoding.sketch import ScaleName
 from tallytree.errors import TallytreeError, no_such, one_of, whole_number
 from tallytree.leaves.reduced import free_name
 from tallytree.runtime.arrays import Floats, Labels
+from tallytree.scan.reading import all_pieces
 
 
 class InvalidInput(TallytreeError, ValueError):
@@ -73,6 +75,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         """Set the fitted attributes, given the rows of the last call."""
         if table is not None:
             self.labels_ = self.model_.predict(table, threads=self._threads)
+        elif hasattr(self, "labels_"):
+            del self.labels_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -85,7 +89,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def _threads(self) -> int | None:
-        return None if self.n_jobs == -1 else self.n_jobs
+        return int(effective_n_jobs(self.n_jobs)) if (self.n_jobs or 0) < 0 else self.n_jobs
 
     @property
     def _names(self) -> list[str]:
@@ -97,9 +101,14 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             check_is_fitted(self)
         if hasattr(X, "__arrow_c_stream__") and len(getattr(X, "shape", ())) == 2:
             with open_source(X) as source:
-                columns = source.sample(Request(tuple(source.schema.names)), len(X)).columns
+                request = Request(tuple(source.schema.names))
+                batches = [b for piece in all_pieces(source) for b in piece.batches(request)]
+                columns = pa.Table.from_batches(batches, source.schema).columns
         else:
             dtype = None if self.__sklearn_tags__().input_tags.string else "numeric"
+            if dtype is None and isinstance(X, list):
+                # NumPy would turn the numbers of mixed rows into text.
+                X = np.array(X, object) if np.array(X).dtype.kind == "U" else X
             X = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
             columns = [as_arrow(column) for column in X.T]
         validate_data(self, X, reset=reset, skip_check_array=True)
@@ -108,7 +117,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     @_as_value_errors()
     def _learn(self, X: Any, sample_weight: Any, afresh: bool) -> Self:
         table = self._table(X, reset=afresh)
-        weights = np.ones(len(table)) if sample_weight is None else np.asarray(sample_weight, float)
+        weights = np.asarray(1 if sample_weight is None else sample_weight, float)
+        weights = weights if weights.ndim else np.full(len(table), weights)
         if weights.shape != (len(table),) or not (weights.any() or not len(table)):
             raise TallytreeError(
                 f"sample_weight must hold one weight for each of {len(table):,} rows, not all zero."
@@ -116,7 +126,8 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         weight = free_name("sample_weight", self._names)
         table = table.append_column(weight, pa.array(weights))
         if afresh:
-            kinds = {name: kind_of(table[name].type) for name in self._names}
+            declared = {f.name for f in table.schema if pa.types.is_dictionary(f.type)}
+            kinds = {n: "text" if n in declared else kind_of(table[n].type) for n in self._names}
             categorical = [name for name, kind in kinds.items() if self._is_categorical(name, kind)]
             self.summary_ = summarize(
                 table,
@@ -305,6 +316,10 @@ class Mixture(_Estimator):
     def _is_categorical(self, name: str, kind: str) -> bool:
         known: dict[str | int, str] = dict(enumerate(self._names)) | {n: n for n in self._names}
         chosen = [] if self.categorical is None else list(self.categorical)
+        if chosen and all(isinstance(mark, bool | np.bool_) for mark in chosen):
+            if len(chosen) != len(self._names):
+                raise TallytreeError("A mask in categorical needs a mark for each column of X.")
+            chosen = [own for own, mark in zip(self._names, chosen, strict=True) if mark]
         for column in {*chosen} - known.keys():
             raise no_such("column", column, "X", self._names)
         return kind in ("text", "boolean", "binary") or name in map(known.get, chosen)

@@ -19,6 +19,7 @@ from tallytree.encoding.planning import Names, names_in
 from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.label.assign import Assigned, Output, write_here, write_remotely, writes_into
 from tallytree.label.evaluate import evaluate
+from tallytree.label.identity import Carried
 from tallytree.label.labeller import Labeller
 from tallytree.label.refinement import refined_by_method
 from tallytree.label.rows import ScanOptions, scanning
@@ -26,6 +27,7 @@ from tallytree.leaves.reduced import as_counts, centres_table
 from tallytree.runtime.arrays import Floats, Labels
 from tallytree.runtime.atomic import locked
 from tallytree.runtime.keywords import checks_keywords
+from tallytree.scan.reading import request_for
 from tallytree.sql import DialectName
 from tallytree.storage import envelope
 from tallytree.storage.models import load_segments, segments_record
@@ -193,7 +195,9 @@ class Model:
         labeller, active = Labeller.of(self._segments), self._segments.active
         labels, unseen = [np.empty(0, np.int32)], np.zeros(len(active.layout.categorical), np.int64)
         with scanning(source, **options) as scanner:
-            for more, new in scanner(active, lambda batch: (labeller.labels(batch), batch.unseen)):
+            for more, new in scanner.by_position()(
+                active, lambda batch: (labeller.labels(batch), batch.unseen)
+            ):
                 labels.append(more)
                 unseen += new
         _tell_of_unseen(
@@ -225,7 +229,9 @@ class Model:
         """
         self._needs("predict_proba", lambda method: method.probabilistic)
         with scanning(source, **options) as scanner:
-            parts = scanner(self._segments.active, Labeller.of(self._segments).probabilities)
+            parts = scanner.by_position()(
+                self._segments.active, Labeller.of(self._segments).probabilities
+            )
             return np.vstack([np.empty((0, self.k)), *parts])
 
     @checks_keywords
@@ -288,8 +294,12 @@ class Model:
         with scanning(source, writable=writable, **options) as scanner:
             opened, segments, progress = scanner.source, self._segments, scanner.progress
             kept = list(dict.fromkeys(names_in(keep, opened.schema.names, opened.label)))
+            request_for(segments.active.layout.plan, opened)
+            carried = Carried.of(
+                opened, segments.leaves.layout.plan, None if keep is None else kept
+            )
             named = titles(segments) if names else None
-            wanted = Output(kept, named, confidence, outlier_score, packed)
+            wanted = Output(carried, named, confidence, outlier_score, packed)
             if executor is None:
                 done = write_here(
                     segments,
@@ -309,6 +319,8 @@ class Model:
                 raise TallytreeError(
                     "Workers write Parquet files. Leave out output_table or executor."
                 )
+        if keep is None:
+            log.info("The labels come with %s. See --keep.", listing(carried.fields))
         _tell_of_unseen(done.unseen)
         return done
 

@@ -20,7 +20,7 @@ from tallytree.cluster.rare_groups import MAX_SHARE, MIN_ROWS, TOP, rare_groups
 from tallytree.cluster.selection.choose_k import MAX_K
 from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
-from tallytree.errors import TallytreeError, no_such, require
+from tallytree.errors import TallytreeError, no_such, require, whole_number
 from tallytree.leaves.reduced import as_counts, as_table
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.model import Model, segments_of
@@ -153,6 +153,7 @@ class Summary:
             "columns": self.columns,
             "plan": [vars(column).copy() for column in self.plan.columns],
             "pooled": self.pooled,
+            "watermark": state.watermark and {state.plan.watermark: str(state.watermark.high[0])},
             "inputs": [{"key": record.key, "rows": record.rows} for record in state.ledger],
         }
 
@@ -173,13 +174,15 @@ class Summary:
         return Leaves(layout, stats, self.n_rows, evidence)
 
     @checks_keywords
-    def leaves(self, *, spread: bool = False) -> pa.Table:
+    def leaves(self, *, spread: bool = False, min_rows: int = 0) -> pa.Table:
         """Give the reduced database.
 
         Parameters
         ----------
         spread : bool, default False
             Add NAME_count and NAME_variance for each numeric column.
+        min_rows : int, optional
+            Fold lighter leaves into their neighbours, so that none stands for fewer rows.
 
         Returns
         -------
@@ -192,7 +195,11 @@ class Summary:
         ['plan', 'weight']
         """
         leaves = self._all_leaves().under(self.plan)
-        return as_table(leaves.layout, leaves.stats, spread)
+        stats = leaves.stats
+        if least := whole_number("min_rows", min_rows, 0, 2**53):
+            home = self._state.builder.rule.homes_of_at_least(least)
+            stats = stats.grouped(home, int(home.max()) + 1)
+        return as_table(leaves.layout, stats, spread)
 
     def _position(self, name: str, role: str, other: str) -> int:
         columns = {column.name: column for column in self._state.plan.columns}
@@ -279,6 +286,7 @@ class Summary:
         """Add the source's new rows, in place. If anything fails, the summary stays as it was.
 
         Files and tables that it holds already are skipped; data in memory is always added.
+        With a watermark, the rows above it are added, from any source.
 
         Parameters
         ----------
@@ -304,7 +312,7 @@ class Summary:
             ThreadPool(threads) as thread_pool,
             _turn(self),
         ):
-            self._state = Run(self._state, opened).finish(thread_pool, executor, progress)
+            self._state = Run(self._state, opened, thread_pool).finish(executor, progress)
         return self
 
     def save(self, path: str | Path) -> None:

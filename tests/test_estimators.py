@@ -136,3 +136,25 @@ def test_bad_input_is_both_kinds_of_error(estimator, weights, words):
     with pytest.raises(ValueError, match=words) as caught:
         estimator.fit([[1], [2]], sample_weight=weights)
     assert isinstance(caught.value, TallytreeError)
+
+
+def test_parameters_as_scikit_learn_takes_them():
+    X = np.column_stack([np.arange(60) / 7, np.arange(60) % 7, np.arange(60) % 2])
+    fitted = Mixture(2, categorical=[False, False, True], n_jobs=-2).fit(X, sample_weight=2)
+    assert [c.role for c in fitted.summary_.plan.columns[:3]] == ["numeric"] * 2 + ["categorical"]
+    assert fitted.summary_.total_weight == 120 and not hasattr(fitted.partial_fit(), "labels_")
+
+
+def test_rows_in_any_container_are_read_as_in_a_plain_frame():
+    frame = pd.DataFrame({"plan": ["a", "b", None] * 20, "spend": np.arange(60) / 7})
+    roles = [c.role for c in Mixture(2).fit(frame.to_numpy().tolist()).summary_.plan.columns]
+    assert roles[:2] == ["categorical", "numeric"]
+    coded = frame.assign(plan=pd.Categorical([10, 20, 30] * 20))
+    assert Mixture(2).fit(coded).summary_.value_counts("plan") == {10: 20, 20: 20, 30: 20}
+    objects = np.array([["a", 1], [pd.NA, 2], ["b", pd.NA]] * 20, object)
+    assert KModes(3).fit(objects).summary_.value_counts("x0") == {"a": 20, None: 20, "b": 20}
+
+
+def test_a_frame_of_long_text_is_read_whole():
+    frame = pd.DataFrame({"a": ["x" * 9000, "y" * 9000] * 2500})
+    assert len(KModes(2).fit_predict(frame)) == 5000

@@ -45,7 +45,7 @@ def run(bench: Bench) -> Iterator[str]:
         "kluster-fudge": text(peers.kluster_fudge, rows=bench.rows(2_000_000)),
     }
     paces = {who: r.seconds / len(r.labels) for who, r in results.items() if r.labels is not None}
-    yield "The text columns of census_income_kdd, grown to 10M rows, from the file to labels. k = 12."
+    yield "K-Modes on the text columns of grown census_income_kdd, k = 12, from the file to labels:"
     yield page.table(
         ("contender", "time a row ÷ first", "mismatches a row"),
         (

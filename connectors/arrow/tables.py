@@ -3,12 +3,14 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
+import xxhash
 
 from tallytree.connectors.columns import Columns, declare, rows_per_batch
 from tallytree.connectors.failures import explained
@@ -17,8 +19,19 @@ from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
 from tallytree.errors import TallytreeError
 
 _PIECE_ROWS = 1 << 19
-# Opened again, a reader that was read would pass for one without rows.
-_USED_READERS: WeakSet[pa.RecordBatchReader] = WeakSet()
+_BEGUN: "WeakKeyDictionary[Any, _Progress]" = WeakKeyDictionary()
+"""How far each stream has been read. Opened again, it would pass for one with fewer rows."""
+
+
+@dataclass
+class _Progress:
+    reader: pa.RecordBatchReader | None
+    """None where the stream is a reader itself, which this must not keep alive."""
+
+    held: deque[pa.RecordBatch] = field(default_factory=deque)
+    """What samples have taken."""
+
+    drained: bool = False
 
 
 class _ArrowSource(Source, Part):
@@ -59,7 +72,7 @@ class _ArrowSource(Source, Part):
 class TableSource(_ArrowSource):
     """A table in memory. `problems` are the columns that could not be brought into it."""
 
-    resumable = True
+    resumable = numbered = True
     rows: int
 
     def __init__(self, table: pa.Table, label: str, problems: Mapping[str, str]) -> None:
@@ -82,7 +95,7 @@ class TableSource(_ArrowSource):
 class DatasetSource(_ArrowSource):
     """A pyarrow dataset, which is scanned anew for each read."""
 
-    resumable = True
+    resumable = numbered = True
 
     def __init__(self, dataset: Any) -> None:
         super().__init__(dataset.schema, "the Arrow dataset", {})
@@ -98,11 +111,21 @@ class DatasetSource(_ArrowSource):
         batches = self._conformed(cut(self._scan(request), runs), request)
         return gather(batches, self._columns, request)
 
+    def fingerprint(self, columns: Sequence[str]) -> str | None:
+        """Of the rows themselves, since a dataset can hide a filter. None if it has no files."""
+        if not self.paths:
+            return None
+        digest = xxhash.xxh3_128()
+        with self._reading():
+            for batch in self._scan(Request(tuple(sorted(columns)))):
+                digest.update(pa.concat_batches([batch]).serialize())
+        return digest.hexdigest()
+
     def _scan(self, request: Request) -> Iterator[pa.RecordBatch]:
-        from pyarrow.dataset import field  # Loaded already, by whoever made the dataset.
+        from pyarrow import dataset  # Loaded already, by whoever made the dataset.
 
         yield from self._dataset.to_batches(
-            columns={name: field(name) for name in request.columns},
+            columns={name: dataset.field(name) for name in request.columns},
             batch_size=rows_per_batch(request),
             batch_readahead=1,
             fragment_readahead=1,
@@ -114,10 +137,23 @@ class StreamSource(_ArrowSource):
 
     rereadable = False
 
-    def __init__(self, reader: pa.RecordBatchReader) -> None:
-        super().__init__(reader.schema, "the Arrow stream", {})
-        self._reader = reader
-        self._held: deque[pa.RecordBatch] = deque()
+    def __init__(self, stream: Any) -> None:
+        own = isinstance(stream, pa.RecordBatchReader)
+        try:
+            progress = _BEGUN.get(stream)
+        except TypeError:  # It cannot be a weak key.
+            progress = None
+        # Other objects may be able to start again, and give no rows if they cannot.
+        if progress is None or (progress.drained and not own):
+            progress = _Progress(None if own else pa.RecordBatchReader.from_stream(stream))
+            with suppress(TypeError):
+                _BEGUN[stream] = progress
+        self._reader, self._progress, self._held = (
+            progress.reader or stream,
+            progress,
+            progress.held,
+        )
+        super().__init__(self._reader.schema, "the Arrow stream", {})
 
     def pieces(self, start: int = 0) -> list[Piece]:
         return [self._piece(lambda _: cut(self._drain(), [range(start, sys.maxsize)]), None)]
@@ -136,14 +172,16 @@ class StreamSource(_ArrowSource):
 
     def _drain(self) -> Iterator[pa.RecordBatch]:
         self._refuse_used()
-        _USED_READERS.add(self._reader)
-        while self._held:
-            yield self._held.popleft()
-        yield from self._reader
+        self._progress.drained, rows = True, 0
+        for batch in chain((self._held.popleft() for _ in range(len(self._held))), self._reader):
+            rows += len(batch)
+            yield batch
+        if not rows and self._progress.reader:
+            self._refuse_used()
 
     def _refuse_used(self) -> None:
-        if self._reader in _USED_READERS:
+        if self._progress.drained:
             raise TallytreeError(
-                "The Arrow stream is used up: it gives its rows once. Open a new reader, or save "
-                "the rows as Parquet."
+                "The Arrow stream is empty or used up: it gives its rows once. Open a new "
+                "reader, or save the rows as Parquet."
             )

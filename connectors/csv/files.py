@@ -1,138 +1,117 @@
 """CSV files as a source. Opening reads each once, to count its rows and settle its types."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallytree.connectors.columns import rows_per_batch
-from tallytree.connectors.csv.layout import CsvOptions, find_layout, parsing
-from tallytree.connectors.csv.survey import check_header, survey
-from tallytree.connectors.csv.types import (
-    ANY,
-    TEXT,
-    Form,
-    arrow_type,
-    choose,
-    convert_sql,
-)
-from tallytree.connectors.duckdb.database import (
-    TEXT_BYTES,
-    Connection,
-    Database,
-    identifier,
-    stream,
-)
-from tallytree.connectors.duckdb.relations import pick
+from tallytree.connectors.csv.readings import TEXT, Evidence, converted, type_of
+from tallytree.connectors.csv.survey import filled, survey
+from tallytree.connectors.csv.text import CsvOptions, CsvText
 from tallytree.connectors.files.discovery import DataFile, refuse_foreign
 from tallytree.connectors.files.parts import FilePart, FileSource
-from tallytree.connectors.source import LocalPiece, Piece, Request
+from tallytree.connectors.sampling import cut
+from tallytree.connectors.source import EMPTY_ROWS, LocalPiece, Piece, Request
 
-_READER_MEGABYTES = 64
+_WRITTEN = "\0as written: "
+"""Starts the names of further columns, which only those who ask for them see."""
 
 
 class CsvPart(FilePart):
-    def __init__(self, found: DataFile, database: Database, options: CsvOptions) -> None:
+    def __init__(
+        self, found: DataFile, options: CsvOptions, evidence: Mapping[str, Evidence]
+    ) -> None:
         super().__init__(found)
-        self._database = database
-        with self._cursor(0) as cursor:
+        with self.reading():
             refuse_foreign(self.key)
-            self.layout = find_layout(cursor, found, options)
-        with self._cursor(len(self.layout.names)) as cursor:
-            self.survey = survey(cursor, self.layout)
-        check_header(self.key, self.layout, self.survey, vouched=options.header is not None)
-        self.rows = self.survey.rows
+            self.text = CsvText.of(found, options)
+            self.rows, self.notes = survey(self.text, evidence, vouched=options.header is not None)
 
-    def settle(self, readings: Mapping[str, Form]) -> None:
+    def settle(self, readings: Mapping[str, str]) -> None:
         """Take the readings that suit every file of the source."""
-        named = [(index, name) for index, name in enumerate(self.layout.names) if name]
-        field = "nullif(ltrim(c{}), '')" if self.layout.spaced else "c{}"
-        self._expressions = {n: convert_sql(field.format(i), readings[n]) for i, n in named}
-        self.schema = pa.schema([(name, arrow_type(readings[name])) for _, name in named])
+        self._readings = {
+            prefix + name: (j, TEXT if prefix else readings[name])
+            for prefix in ("", _WRITTEN)
+            for j, name in enumerate(self.text.names)
+            if name
+        }
+        fields = [(name, type_of(reading)) for name, (_, reading) in self._readings.items()]
+        self.schema = pa.schema([*fields, (EMPTY_ROWS, pa.bool_())])
 
     def pieces(self, start: int = 0) -> list[Piece]:
         # One piece: a quoted line break leaves no safe place to start but the top.
-        rest = range(start, self.rows)
-        return [LocalPiece(partial(self.rows_at, runs=[rest]), len(rest))] if rest else []
+        return [LocalPiece(partial(self.rows_at, runs=[range(start, sys.maxsize)]))]
 
     def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
         names = self.stored(request)
         self.check_unchanged()
-        with self._cursor(len(self.layout.names)) as cursor:
-            relation = cursor.sql(f"FROM {self.survey.rows_sql}")
-            if list(runs) != [range(self.rows)]:
-                relation = pick(relation, runs)
-            # DuckDB would rename one of two columns that differ only in case.
-            select = (
-                f"{self._expressions[n]} AS {identifier(str(i))}" for i, n in enumerate(names)
-            )
-            relation = relation.project(", ".join(select) or "true")
-            for batch in stream(relation, rows_per_batch(request, TEXT_BYTES * len(names))):
-                yield self.complete(batch.rename_columns(names) if names else batch, request)
+        with self.reading():
+            for text in cut(self._batches(EMPTY_ROWS in names, rows_per_batch(request)), runs):
+                arrays = [
+                    text.columns[-1] if name == EMPTY_ROWS else converted(text[j], reading)
+                    for name in names
+                    for j, reading in [self._readings.get(name, (0, TEXT))]
+                ]
+                yield self.complete(pa.record_batch(arrays, names) if names else text, request)
         self.check_unchanged()
 
-    @contextmanager
-    def _cursor(self, columns: int) -> Iterator[Connection]:
-        with parsing(self.key), self._database.cursor(_READER_MEGABYTES + columns // 4) as cursor:
-            yield cursor
+    def _batches(self, with_empty: bool, size: int) -> Iterator[pa.RecordBatch]:
+        for columns in self.text.chunks():
+            kept = filled(columns)
+            batch = pa.record_batch(
+                [*columns, pc.invert(kept)], [*map(str, range(len(columns) + 1))]
+            )
+            batch = batch if with_empty or not kept.false_count else batch.filter(kept)
+            yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
 
 class CsvSource(FileSource):
-    def __init__(
-        self,
-        files: Sequence[DataFile],
-        label: str,
-        encoding: str | None,
-        delimiter: str | None,
-        header: bool | None,
-    ) -> None:
-        self._database = Database.open(":memory:", writable=True)
-        self._database.share_work()
-        try:
-            options = CsvOptions(encoding, delimiter, header)
-            parts = [CsvPart(file, self._database, options) for file in files]
-        except BaseException:
-            self.close()
-            raise
-        forms: dict[str, Form] = {}
-        for part in parts:
-            for name, own in zip(part.layout.names, part.survey.forms, strict=True):
-                forms[name] = forms.get(name, ANY) & own
-        distinct = set(forms.values())
-        delimiter = parts[0].layout.delimiter
-        self._files = parts
-        self._readings = {name: choose(f, distinct, delimiter) for name, f in forms.items()}
+    has_empty_rows = True
+
+    def __init__(self, files: Sequence[DataFile], label: str, options: CsvOptions) -> None:
+        self._evidence: dict[str, Evidence] = defaultdict(Evidence)
+        self._files = [CsvPart(file, options, self._evidence) for file in files]
+        self.notes = [note for part in self._files for note in part.notes]
+        every, delimiter = self._evidence.values(), self._files[0].text.delimiter
+        self._chosen = {name: own.choose(every, delimiter) for name, own in self._evidence.items()}
         self._settle(label)
-        non_numbers = {
-            name: (value, p.key) for p in parts for name, value in p.survey.non_numbers.items()
-        }
-        self.notes = [
-            f"Column {name!r} is mostly numbers, but is read as text because {path!r} has "
-            f"{value[:40]!r} in it."
-            for name, (value, path) in non_numbers.items()
-        ] + [
-            f"In {part.key!r}, the {part.survey.misfit}. It is counted as data."
-            for part in parts
-            if part.survey.misfit
-        ]
 
     def _settle(self, label: str) -> None:
+        self.readings = {name: reading or TEXT for name, reading in self._chosen.items()}
         for part in self._files:
-            part.settle({name: form or TEXT for name, form in self._readings.items()})
+            part.settle(self.readings)
         ambiguous = {
             name: f"Column {name!r} of {label} has numbers like 1,234 or 1.234, which could be "
             "thousands or decimals. Save them without separators of thousands and with a decimal "
             "point, in a file separated by commas, or leave the column out."
-            for name, form in self._readings.items()
-            if form is None
+            for name, reading in self._chosen.items()
+            if reading is None
         }
         super().__init__(self._files, label, ambiguous)
+        self.schema = pa.schema([field for field in self.schema if not field.name.startswith("\0")])
 
-    def expect_text(self, names: Collection[str]) -> None:
-        if guessed := [name for name in names if self._readings.get(name, TEXT) != TEXT]:
-            self._readings |= dict.fromkeys(guessed, TEXT)
+    def read_as(self, readings: Mapping[str, str]) -> None:
+        changed = {
+            name: reading
+            for name, reading in readings.items()
+            if self._chosen.get(name, reading) != reading
+            and (reading == TEXT or reading in self._evidence[name].possible)
+        }
+        if changed:
+            self._chosen |= changed
             self._settle(self.label)
 
-    def close(self) -> None:
-        self._database.close()
+    def respelt(self, names: Collection[str]) -> list[str]:
+        known = [name for name in names if self._chosen.get(name, TEXT) != TEXT]
+        return [name for name in known if not (self._evidence[name].exact and self._chosen[name])]
+
+    def as_written(self, name: str) -> pa.Field:
+        return (
+            pa.field(_WRITTEN + name, pa.string())
+            if self.respelt([name])
+            else super().as_written(name)
+        )

@@ -1,133 +1,101 @@
 """One pass over a CSV file: its rows, what its columns could be, and whether its header is one."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
-from tallytree.connectors.csv.layout import CsvLayout
-from tallytree.connectors.csv.types import (
-    ANY,
-    MARKERS,
-    TEXT,
-    Form,
-    forms_sql,
-    mostly_numbers_sql,
-    non_number_sql,
-)
-from tallytree.connectors.duckdb.database import Connection, literal
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallytree.connectors.csv.readings import COMMA, POINT, Evidence, numbers_among
+from tallytree.connectors.csv.text import CsvText
 from tallytree.errors import TallytreeError
 
-_FIRST_CELLS = 50_000
-_ECHOED = 8  # A row that repeats this many of the header's names is the header.
-_TOTAL = r"(?i) *(grand )?(totals?|sum|summe|gesamt|totaal|totale):? *"
+_TOTAL = r"(?i)^ *(grand )?(totals?|sum|summe|gesamt|totaal|totale):? *$"
+_FIRST_ROWS = 2000
 
 
-@dataclass(frozen=True)
-class Survey:
-    rows: int
-    rows_sql: str
-    """What follows FROM to give those rows."""
-    forms: list[Form]
-    """The ways in which each column could be read."""
-    non_numbers: dict[str, str]
-    """For text columns of mostly numbers, a value that is none."""
-    repeats_header: bool
-    misfit: str | None = None
-    """A first or last row that seems to be no data, in words."""
+def filled(columns: Sequence[pa.Array]) -> pa.Array:
+    """Spreadsheets pad a table with rows of delimiters. In one column, an empty line is a null."""
+    if len(columns) == 1:
+        return pa.repeat(True, len(columns[0]))
+    return reduce(pc.or_, (column.is_valid() for column in columns))
 
 
-def survey(cursor: Connection, layout: CsvLayout) -> Survey:
-    call, names = layout.call, layout.names
-    every = range(len(names))
-    # Most text shows itself in the first rows, and need not be matched in the rest.
-    first_rows = max(_FIRST_CELLS // len(names), 50)
-    early = cursor.sql(
-        f"SELECT place, bit_and({forms_sql('cell')}), {mostly_numbers_sql('cell')} "
-        f"FROM (SELECT {_cells(every)} FROM (FROM {call} LIMIT {first_rows})) GROUP BY place"
-    ).fetchall()
-    if not early:
-        return Survey(0, call, [ANY] * len(names), {}, False)
-    numeric = {position for position, _, mostly in early if mostly}
-    # With no open question, one column still has to carry the counts.
-    undecided = numeric.union(position for position, forms, _ in early if forms) or {0}
-
-    # Spreadsheets pad a table with rows of delimiters. In one column, an empty line is a null.
-    filled = f"coalesce({_fields(every)}) IS NOT NULL" if len(names) > 1 else "true"
-    echo = " AND ".join(f"c{i} = {literal(name)}" for i, name in enumerate(names[:_ECHOED]) if name)
-    cells = (
-        f"SELECT {filled} AS filled, {echo or 'false'} AS echo, {_cells(sorted(undecided))}, "
-        f"regexp_full_match(coalesce({_fields(every)}), '{_TOTAL}') AS total FROM {call}"
-    )
-    found = cursor.sql(
-        "SELECT count(*), count_if(filled), bool_or(echo), count_if(total), place, bit_and(forms), "
-        f"{non_number_sql('cell', 'forms')} FROM (SELECT *, {forms_sql('cell')} AS forms "
-        f"FROM ({cells})) GROUP BY place ORDER BY place"
-    ).fetchall()
-    lines, rows, repeats, totals = found[0][:4]
-    forms, non_numbers = [TEXT] * len(names), {}
-    for *_, position, bits, non_number in found:
-        forms[position] = Form(bits)
-        if position in numeric and not bits and non_number:
-            non_numbers[names[position]] = non_number
-    rows_sql = call if rows == lines else f"{call} WHERE {filled}"
-
-    def row(index: int) -> Sequence[str | None]:
-        return cursor.sql(f"FROM {rows_sql} LIMIT 1 OFFSET {index}").fetchall()[0]
-
-    misfit = _units(row(0), numeric) if numeric else None
-    if numeric and totals == 1:
-        misfit = misfit or _totals(row(rows - 1))
-    return Survey(rows, rows_sql, forms, non_numbers, bool(repeats), misfit)
-
-
-def _units(first: Sequence[str | None], numeric: Collection[int]) -> str | None:
-    """Above the numbers there are only words, or the row holds nothing but dashes."""
-    above = [(first[position] or "").strip() for position in sorted(numeric)]
-    words = ["-"] if {*first} - {None} == {"-"} else [c for c in above if c not in MARKERS]
-    if words and not any(re.match(r"\W*(\d|inf(inity)?$)", word.lower()) for word in words):
-        return f"first row looks like units or a second header: it has {words[0]!r} above numbers"
-    return None
-
-
-def _totals(last: Sequence[str | None]) -> str | None:
-    label = next(filter(None, last), "")
-    if re.fullmatch(_TOTAL, label):
-        return f"last row looks like totals: it starts with {label!r}"
-    return None
-
-
-def check_header(path: str, layout: CsvLayout, found: Survey, *, vouched: bool) -> None:
-    """Refuse a header that is a title, and what is only suspect unless the user has vouched."""
-    header = f"The header on line {layout.first_line} of {path!r}"
-    columns = list(zip(layout.names, found.forms, strict=True))
-    for index, (name, forms) in enumerate(columns):
-        if not name and forms != ANY:
-            raise TallytreeError(
-                f"{header} has no name for column {index + 1}. Name it, remove the line if it is "
-                "a title, or pass --no-header."
-            )
-    if vouched:
-        return
-    if found.repeats_header and len(columns) > 1:
-        raise TallytreeError(
-            f"{header} comes again as a row. Remove the repeats, or pass --no-header if it is data."
+def survey(text: CsvText, evidence: Mapping[str, Evidence], vouched: bool) -> tuple[int, list[str]]:
+    """Gives the rows that are not empty, and notes. `vouched` accepts what is only suspect."""
+    path, names = text.found.path, text.names
+    header = f"The header on line {text.first_line + 1} of {path!r}"
+    rows, totals, numeric, strays = 0, 0, list[int](), dict[int, str]()
+    first: list[str | None] = []
+    last = first
+    for chunk in text.chunks():
+        columns = [column.filter(kept) for kept in [filled(chunk)] for column in chunk]
+        if not len(columns[0]):
+            continue
+        if not rows:
+            first = [column[0].as_py() for column in columns]
+            numeric = [j for j, c in enumerate(columns) if _mostly_numbers(c[:_FIRST_ROWS])]
+        rows, last = rows + len(columns[0]), [column[-1].as_py() for column in columns]
+        totals += pc.match_substring_regex(pc.coalesce(*columns), _TOTAL).true_count
+        for j, (name, column) in enumerate(zip(names, columns, strict=True)):
+            if not name and column.null_count < len(column):
+                raise TallytreeError(
+                    f"{header} has no name for column {j + 1}. Name it, remove the line if it is "
+                    "a title, or pass --no-header."
+                )
+            evidence[name].add(column)
+            if j in numeric and j not in strays and not evidence[name].possible:
+                odd = column.filter(pc.invert(numbers_among(column)))[:1].to_pylist()
+                strays |= dict.fromkeys([j], odd[0]) if odd else {}
+        echoes = (
+            pc.equal(column, name) for name, column in zip(names[:8], columns, strict=False) if name
         )
-    numeric = [n for n, f in columns if f & (Form.POINT | Form.COMMA) and not f & Form.MARKER]
-    if numeric and all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name) for name in numeric):
+        if not vouched and len(names) > 1 and reduce(pc.and_, echoes).true_count:
+            raise TallytreeError(
+                f"{header} comes again as a row. Remove the repeats, or pass --no-header if it "
+                "is data."
+            )
+
+    above = [n for n in names if evidence[n].any_value and evidence[n].possible & {POINT, COMMA}]
+    if (
+        not vouched
+        and above
+        and all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", n) for n in above)
+    ):
         raise TallytreeError(
-            f"{header} looks like data: it has {numeric[0]!r} above numbers. Pass --no-header if "
+            f"{header} looks like data: it has {above[0]!r} above numbers. Pass --no-header if "
             "it is data, or --header if not."
         )
-    if found.misfit:
-        raise TallytreeError(
-            f"In {path!r}, the {found.misfit}. Remove the row, or pass --header if it is data."
-        )
+    notes = [
+        f"Column {names[j]!r} is mostly numbers, but is read as text because {path!r} has "
+        f"{value[:40]!r} in it."
+        for j, value in strays.items()
+    ]
+    if misfit := _misfit(first, last if totals == 1 else [], numeric):
+        if not vouched:
+            raise TallytreeError(
+                f"In {path!r}, the {misfit}. Remove the row, or pass --header if it is data."
+            )
+        notes.append(f"In {path!r}, the {misfit}. It is counted as data.")
+    return rows, notes
 
 
-def _fields(positions: Sequence[int]) -> str:
-    return ", ".join(f"c{position}" for position in positions)
+def _mostly_numbers(values: pa.Array) -> bool:
+    """One word is allowed however few the rows are: it may be a unit or a total's label."""
+    numbers = numbers_among(values)
+    return bool(numbers.true_count >= max(0.9 * (numbers.true_count + numbers.false_count - 1), 2))
 
 
-def _cells(positions: Sequence[int]) -> str:
-    """A row for each field, so that patterns are compiled once and not once for each column."""
-    return f"unnest({list(positions)}) AS place, unnest([{_fields(positions)}]) AS cell"
+def _misfit(first: list[str | None], last: list[str | None], numeric: list[int]) -> str | None:
+    """A first or last row that seems to be no data. One odd word in a row of data is just that."""
+    if not numeric:
+        return None
+    above = pa.array([first[j] for j in numeric], pa.string())
+    numbers = numbers_among(above)
+    words = ["-"] if {*first} - {None} == {"-"} else above.filter(pc.invert(numbers)).to_pylist()
+    if words and not numbers.true_count and (words[1:] or len([*filter(None, first)]) == 1):
+        return f"first row looks like units or a second header: it has {words[0]!r} above numbers"
+    if re.match(_TOTAL, label := next(filter(None, last), "")):
+        return f"last row looks like totals: it starts with {label!r}"
+    return None

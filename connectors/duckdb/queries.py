@@ -81,7 +81,7 @@ def _open(database: Database, table: str | None, query: str | None) -> RelationS
             database.share_work()
             opener = _on_cursors(database, sql, _SCAN_MEGABYTES if scan else _JOIN_MEGABYTES)
             source = RelationSource(opener, label, database.close)
-    source.resumable = scan and keeps_order
+    source.resumable, source.keeps_order = scan and keeps_order, keeps_order
     source.key = f"{path}::{name}" if path else None
     source.paths = [file for file in catalog.paths.values() if file]
     source.paths += [] if stored else _named_files(connection, sql)

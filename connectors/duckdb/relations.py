@@ -1,6 +1,7 @@
 """Reads any DuckDB relation as Arrow batches, a sample or a fingerprint."""
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -20,6 +21,11 @@ _POSITION = "row_number() OVER () - 1"
 # A sample stays within the first rows, because a row is reached only by computing all before it.
 _SCAN_REACH, _QUERY_REACH = 10_000_000, 1_000_000
 _NO_LIMIT = 2**62 - 1  # An offset needs a limit, and this is the largest that DuckDB takes.
+_MOVING_STEP = re.compile(
+    r"(?i)(?:╭─|│) +(?:(ORDER.BY|TOP.N)|WINDOW|CROSS.PRODUCT|\w[\w ]*(?:JOIN|GROUP.BY)) +[─│]"
+)
+"""The title of a box in a plan, as DuckDB 1 and 2 draw it."""
+
 _TEXT = {"VARCHAR", "BLOB", "JSON"}
 _COLUMN_TEXT_BYTES = 256
 _PROBE_COLUMNS = 128  # Room for text of unknown length.
@@ -40,6 +46,9 @@ class RelationSource(Source, Part):
 
     inputs: Sequence[tuple[str | None, str | None, str]] = ()
     """The tables that it reads, which no sink may replace: (home, schema, name), None for any."""
+
+    keeps_order = True
+    """Whether a scan does."""
 
     _hidden: tuple[str, ...] = ()
 
@@ -79,6 +88,15 @@ class RelationSource(Source, Part):
         names = sorted(columns)
         return hashlib.sha256(repr((names, self._totals(names))).encode()).hexdigest()[:32]
 
+    @property
+    def ordered(self) -> bool:
+        """Whether the last step of its plan that moves rows is a sort, if there is any."""
+        if self.resumable:
+            return True
+        with querying(self.label), self._open(0) as relation:
+            step = _MOVING_STEP.search(relation.explain())
+        return bool(step[1]) if step else self.keeps_order
+
     def close(self) -> None:
         self._on_close()
 
@@ -87,7 +105,15 @@ class RelationSource(Source, Part):
 
     def _hash(self, names: Sequence[str], where: str | None, start: int) -> tuple[int, int]:
         """The count of the rows that pass `where`, the first at `start`, and their hashes' sum."""
-        terms = [f"{_POSITION} + {start}" if self.resumable else "0", *map(identifier, names)]
+        terms = [f"{_POSITION} + {start}" if self.resumable else "0"]
+        # Under a collation such as NOCASE, values that differ would hash alike.
+        terms += [
+            identifier(n)
+            + ' COLLATE "binary"'
+            * self._types[n].startswith("VARCHAR")
+            * ("[" not in self._types[n])
+            for n in names
+        ]
         with querying(self.label), self._opened(names) as relation:
             relation = relation.filter(where or "true")
             # The outer hash mixes a row's terms, so that the sum sees values that change rows.

@@ -4,16 +4,22 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
-from tallytree.connectors.failures import explained
+import pyarrow.parquet as pq
+
+from tallytree.connectors.failures import ARROW_ERRORS, explained
 from tallytree.errors import TallytreeError
 from tallytree.runtime.atomic import StrPath
 
 Format = Literal["Parquet", "DuckDB", "CSV"]
+
+OUTPUT_MARK = b"written by tallytree"
+"""A key in the footers of labels and exported leaves, which folders and globs pass over."""
 
 _PARQUET_SUFFIXES = {".parquet", ".parq", ".pq"}
 _CSV_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}
@@ -43,7 +49,7 @@ class DataFile:
 
     path: str
     format: Format
-    compression: str
+    compression: str | None
     partition: dict[str, str | None]
 
 
@@ -60,6 +66,20 @@ def find_files(names: Sequence[StrPath]) -> list[DataFile]:
             f"There are no rows in {where}. Give a Parquet, CSV or DuckDB file that is not empty."
         )
     return list(files.values())
+
+
+def scopes_of(name: StrPath) -> list[str]:
+    """For a folder or a glob, a pattern of the real paths that it stands for."""
+    path = _absolute(os.fsdecode(name))
+    if path.is_dir():
+        return [glob.escape(str(path.resolve())) + os.sep + "*"]
+    if path.exists():
+        return []
+    root = next(parent for parent in path.parents if parent.is_dir())
+    pattern = str(Path(glob.escape(str(root.resolve())), path.relative_to(root))).replace(
+        "**/", "*"
+    )
+    return [pattern, pattern + os.sep + "*"]
 
 
 def _expand(name: str) -> list[DataFile]:
@@ -130,15 +150,26 @@ def _tables(paths: Iterator[Path], root: Path, name: str) -> list[DataFile]:
         _refuse_logged(folder)
     files = [_identify(path, root) for path in ordered if path.stat().st_size and path.is_file()]
     parquet = [file for file in files if file.format == "Parquet"]
+    ours = {file.path for file in parquet if _is_our_output(Path(file.path))}
     text = [file for file in files if file.format == "CSV"]
     csv = [file for file in text if _suffix(file.path) in _CSV_SUFFIXES]
     for file in text:
         _refuse_unread_table(Path(file.path))
-    if tables := parquet + csv or [f for f in text if _suffix(f.path) in _TEXT_SUFFIXES]:
+    theirs = [file for file in parquet if file.path not in ours]
+    if tables := theirs + csv or [f for f in text if _suffix(f.path) in _TEXT_SUFFIXES] or parquet:
         return tables
     if files and Path(name).is_dir():
         raise TallytreeError(f"There are no Parquet or CSV files in {name!r}. Name the file.")
     return files
+
+
+def _is_our_output(path: Path) -> bool:
+    if path.name == "labels.parquet" and path.with_name("segments.model").exists():
+        return True
+    # A damaged file is no output of ours, and fails when it is read.
+    with suppress(*ARROW_ERRORS):
+        return OUTPUT_MARK in (pq.read_metadata(path).metadata or ())
+    return False
 
 
 def _refuse_unread_table(path: Path) -> None:
@@ -188,7 +219,7 @@ def _format(path: Path, head: bytes) -> Format:
 
 def _identify(path: Path, root: Path) -> DataFile:
     head = _head(path)
-    compression = next((c for magic, c in _COMPRESSIONS.items() if head.startswith(magic)), "none")
+    compression = next((c for magic, c in _COMPRESSIONS.items() if head.startswith(magic)), None)
     return DataFile(str(path), _format(path, head), compression, _partition(path, root))
 
 

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import pyarrow as pa
+import xxhash
 
 from tallytree.connectors.columns import Columns, common_type
 from tallytree.connectors.failures import explained
@@ -34,7 +35,7 @@ class FilePart(Part):
 
     def __init__(self, found: DataFile) -> None:
         self.key = found.path
-        self.found = found
+        self.found, self._opener = found, os.getpid()
         with self.reading():
             self.stamp = self._stamp()
 
@@ -56,16 +57,27 @@ class FilePart(Part):
         folders = self.found.partition.items()
         return {name: value for name, value in folders if self.schema.get_field_index(name) < 0}
 
+    @property
+    def seal(self) -> str:
+        with self.reading():
+            status = Path(self.key).stat()
+        return repr(
+            (*self.stamp, status.st_ctime_ns, status.st_ino, sorted(self.partition.items()))
+        )
+
     def fingerprint(self, columns: Sequence[str]) -> str:
+        """A digest of some runs of bytes, which is what format version 1 kept, and one of all."""
         self.check_unchanged()
-        size = self.stamp[0]
+        size, whole = self.stamp[0], xxhash.xxh3_128()
         digest = hashlib.sha256(repr((size, sorted(self.partition.items()))).encode())
         runs = windows(size, _DIGESTED_BYTES, _DIGESTED_RUNS)
         with self.reading(), Path(self.key).open("rb") as file:
+            while block := file.read(1 << 20):
+                whole.update(block)
             for run in [*runs, range(size - self.tail_bytes(), size)]:
                 file.seek(run.start)
                 digest.update(file.read(len(run)))
-        return digest.hexdigest()[:32]
+        return f"{digest.hexdigest()[:32]}:{whole.hexdigest()}"
 
     def reading(self) -> AbstractContextManager[None]:
         return explained(
@@ -75,7 +87,9 @@ class FilePart(Part):
 
     def check_unchanged(self) -> None:
         with self.reading():
-            if self._stamp() != self.stamp:
+            # Another machine's view of a shared disk can have coarser times.
+            (size, time), (old_size, old_time) = self._stamp(), self.stamp
+            if size != old_size or abs(time - old_time) > (os.getpid() != self._opener) * 2 * 10**9:
                 raise TallytreeError(
                     f"{self.key!r} changed while it was being read. Run again once it is complete."
                 )
@@ -103,6 +117,7 @@ class FilePart(Part):
 class FileSource(Source):
     """Files of one format, whose columns are matched by name."""
 
+    numbered = True
     parts: Sequence[FilePart]
     rows: int
 

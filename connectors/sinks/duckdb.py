@@ -91,6 +91,8 @@ def _opened(target: Any) -> Iterator[Database]:
         return
     with locked(path), replacing(path) as temporary:
         temporary.unlink()  # DuckDB takes an empty file for a damaged one.
+        # DuckDB would replay the log of a deleted database of this name into the new one.
+        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
         log = temporary.with_name(f"{temporary.name}.wal")
         try:
             with closing(Database.open(str(temporary), writable=True, label=label)) as database:

@@ -39,7 +39,9 @@ def open_sink(
     if table is not None:
         from tallytree.connectors.sinks.duckdb import table_sink
 
-        return table_sink(target, table, plain, overwrite, source)
+        # DuckDB has no half floats.
+        fields = [f.with_type(pa.float32()) if pa.types.is_float16(f.type) else f for f in plain]
+        return table_sink(target, table, pa.schema(fields), overwrite, source)
     if not isinstance(target, str | os.PathLike):
         raise TallytreeError("Writing to DuckDB needs the name of a table. Give one.")
     if Path(target).suffix.lower() in _OTHER_SUFFIXES:

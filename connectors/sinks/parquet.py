@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from tallytree.connectors.columns import in_slices
 from tallytree.connectors.failures import explained
+from tallytree.connectors.files.discovery import OUTPUT_MARK
 from tallytree.connectors.sinks.sink import Sink
 from tallytree.connectors.source import Source
 from tallytree.runtime.atomic import StrPath, check_output, locked, replacing
@@ -47,6 +48,7 @@ class _ParquetSink:
             self._writer = pq.ParquetWriter(
                 file, schema, use_dictionary=repeating, write_page_checksum=True
             )
+            self._writer.add_key_value_metadata({OUTPUT_MARK: b""})
 
     def write(self, batch: pa.RecordBatch) -> None:
         with self._writing():

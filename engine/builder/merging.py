@@ -25,6 +25,11 @@ def merged(states: Iterable[State]) -> State:
     builder, ledger = None, list[Input]()
     with ThreadPool() as thread_pool:
         for state in states:
+            if state.plan.watermark:
+                raise TallytreeError(
+                    "A summary with a watermark stands for one whole table, and cannot be merged. "
+                    "Add to it with `append`, or summarize the parts without one."
+                )
             ledger = combined([ledger, state.ledger])
             if builder is None:
                 builder = state.builder.copy()

@@ -3,10 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from tallytree.builder.builder import SummaryBuilder
 from tallytree.builder.ledger import Input
 from tallytree.builder.settings import Settings
 from tallytree.encoding.columns import Plan
+
+
+@dataclass(frozen=True)
+class Watermark:
+    high: pa.Array
+    """The highest value read, alone."""
+
+    checksum: int
+    """Of the values of all rows read."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +26,7 @@ class State:
     """It is settled, and nothing changes it."""
 
     ledger: Sequence[Input] = ()
+    watermark: Watermark | None = None
 
     @property
     def plan(self) -> Plan:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,9 @@ from tallytree.cli import options, places
 from tallytree.cli.options import Flags, flag, switch
 from tallytree.cluster.methods import NAMES
 from tallytree.runtime.atomic import check_output
+
+if TYPE_CHECKING:
+    from tallytree.encoding.columns import Plan
 
 fitting = Flags(
     flag("-k", "N", "How many segments.  [default: chosen from the data]", click.IntRange(1)),
@@ -52,6 +55,14 @@ def fit(
     with phase("Clustering"):
         model = summary._fitted(**given)
     return model.nearest() if nearest else model
+
+
+def check_fitting(plan: "Plan", **given: Any) -> None:
+    """Refuse flags of `fitting` that cannot suit these columns, before a long scan."""
+    from tallytree.cluster.fitting import checked_options
+
+    later = "nearest", "no_merge", "match", "min_size", "ignore_nulls"
+    checked_options(plan, **{name: value for name, value in given.items() if name not in later})
 
 
 def show_segments(model: "tt.Model") -> None:

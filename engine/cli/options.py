@@ -92,7 +92,7 @@ column_weights = flag(
 reading = Flags(
     flag("--table", "NAME", "The table or view of a DuckDB file."),
     flag("--query", "SQL", "A SELECT on a DuckDB file."),
-    flag("--encoding", "NAME", "Of CSV files: utf-8, utf-16 or latin-1.  [default: utf-8]"),
+    flag("--encoding", "NAME", "Of CSV files, such as cp1252.  [default: utf-8]"),
     flag("--delimiter", "TEXT", "Of CSV files.  [default: detected]"),
     switch("--header/--no-header", "Whether CSV files start with their column names."),
 )
@@ -106,6 +106,7 @@ roles = Flags(
     flag("--weight", "COLUMN", "The column that says how many rows each row stands for."),
     flag("--weight-kind", "KIND", "frequency or sampling.  [default: frequency if they are whole]"),
     column_weights,
+    flag("--watermark", "COLUMN", "A column that only rises, by which `append` finds new rows."),
 )
 
 budget = Flags(

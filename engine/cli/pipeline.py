@@ -1,6 +1,7 @@
 """The commands that do the whole job: from a raw table to labels and a report."""
 
 import logging
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,8 +12,9 @@ import click
 import tallytree as tt
 from tallytree.cli import models, options, places
 from tallytree.cli.lookalikes import tell_of_lookalikes
-from tallytree.errors import TallytreeError, listing
+from tallytree.errors import TallytreeError
 from tallytree.runtime.atomic import check_output, writing
+from tallytree.runtime.staging import staged
 
 if TYPE_CHECKING:
     from tallytree.connectors import Source
@@ -41,8 +43,8 @@ log = logging.getLogger("tallytree")
 def run(source: Sequence[str], output: str, overwrite: bool = False, **given: Any) -> None:
     """Go from a table to segments, rare groups, labels and a report.
 
-    Writes summary.tally, segments.model, rare.model, labels.parquet and report.html. The labels
-    come with the table's ID columns, unless --keep names others.
+    Writes summary.tally, segments.model, rare.model, labels.parquet and report.html. It leaves
+    all the old or all the new. The labels say which row they are for, or carry what --keep names.
     """
     with _folder(output) as folder:
         _run(source, folder, overwrite, given)
@@ -114,21 +116,27 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
     from tallytree.encoding.planning import names_in
     from tallytree.explain.describe import First
 
-    summary_path, model_path, rare_path, labels_path, report_path = (folder / n for n in OUTPUTS)
     fitting, labelling = models.fitting.take(given), models.labelling.take(given)
     threads, match = options.threads.take(given), fitting.get("match")
 
     def check_outputs(inputs: Sequence[str]) -> None:
-        for path in (model_path, rare_path, labels_path, report_path):
-            check_output(path, overwrite=overwrite, inputs=[*inputs, *([match] if match else [])])
-        places.check_summary_output(summary_path, inputs, overwrite, "resume" in given)
+        for name in OUTPUTS[1:]:
+            check_output(
+                folder / name, overwrite=overwrite, inputs=[*inputs, *filter(None, [match])]
+            )
+        places.check_summary_output(folder / OUTPUTS[0], inputs, overwrite, "resume" in given)
 
     check_outputs(source)
     if match:
         fitting["match"] = places.model_at(match)
-    with places.opened(source, given) as opened:
+    with places.opened(source, given) as opened, staged(folder, OUTPUTS, OUTPUTS[0]) as stage:
+        summary_path, model_path, rare_path, labels_path, report_path = (stage / n for n in OUTPUTS)
         check_outputs(opened.paths)
         names_in(labelling.get("keep"), opened.schema.names, opened.label)
+        if fitting:
+            models.check_fitting(tt.inspect(opened, **options.roles.take({**given})), **fitting)
+        if "resume" in given and (folder / OUTPUTS[0]).exists() and not [*stage.iterdir()]:
+            shutil.copy(folder / OUTPUTS[0], summary_path)
         with phase("Summarizing") as progress:
             summary = tt.summarize(
                 opened, checkpoint=summary_path, progress=progress, **threads, **given
@@ -139,26 +147,24 @@ def _run(source: Sequence[str], folder: Path, overwrite: bool, given: options.Gi
         model, rare = _refined(summary, opened, threads, fitting | {"draft": draft})
         if model._segments.why_k == DRAFT:
             model, rare = _refined(summary, opened, threads, fitting)
-        if "keep" not in labelling:
-            labelling["keep"] = _id_columns(opened, summary)
         del summary
         with phase("Labelling") as progress:
             model.assign(
                 opened,
                 labels_path,
                 rare=rare,
-                overwrite=overwrite,
+                overwrite=True,
                 progress=progress,
                 **threads,
                 **labelling,
             )
-    with phase("Reporting"):
-        model.report(report_path, rare=rare)
-    model.save(model_path)
-    rare.save(rare_path)
+        with phase("Reporting"):
+            model.report(report_path, rare=rare)
+        model.save(model_path)
+        rare.save(rare_path)
     models.show_segments(model)
     show("", First(rare.describe(), _SHOWN_GROUPS))
-    show("", f"Wrote {', '.join(OUTPUTS)} in {folder}. Open {report_path} in a browser.")
+    show("", f"Wrote {', '.join(OUTPUTS)} in {folder}. Open {folder / OUTPUTS[-1]} in a browser.")
     return rare
 
 
@@ -178,24 +184,6 @@ def _refined(
         passes = 0 if segments.details.get(KEPT) else 1
         segments, rare = refined_together(segments, rare, scanner, passes)
     return tt.Model(segments), tt.Model(rare)
-
-
-def _id_columns(source: "Source", summary: "tt.Summary") -> list[str]:
-    """Those that the plan takes for IDs, or would have if the user had not left them out."""
-    from tallytree.encoding.planning import ASKED
-
-    columns = list(summary.plan.columns)
-    if unseen := [c.name for c in columns if c.reason in ASKED and c.name != summary.plan.weight]:
-        # A column may have been left out because it cannot be read.
-        with suppress(TallytreeError):
-            columns += tt.inspect(source, columns=unseen).columns
-    ids = {column.name for column in columns if column.is_id}
-    kept = [name for name in source.schema.names if name in ids]
-    if kept:
-        log.info("The labels come with %s.", listing(kept))
-    else:
-        log.info("The table has no ID column: the labels are in its row order. See --keep.")
-    return kept
 
 
 COMMANDS = [demo, run]

@@ -119,18 +119,21 @@ def info(file: str, as_json: bool = False) -> None:
         show(facts(data | short | {"plan": None, "columns": None}), "", plan_table(loaded.plan))
 
 
-@options.Flags(options.switch("--spread", "Add each quantity's count and variance to the leaves."))
+@options.Flags(
+    options.switch("--spread", "Add each quantity's count and variance to the leaves."),
+    options.flag("--min-rows", "N", "Fold leaves of fewer rows into their neighbours.", int),
+)
 @options.output("The Parquet file to write.")
 @options.command()
 @click.argument("file")
-def export(file: str, output: str, overwrite: bool = False, spread: bool = False) -> None:
+def export(file: str, output: str, overwrite: bool = False, **given: Any) -> None:
     """Write a summary's leaves, or a model's centres, to Parquet."""
     from tallytree.cli.printing import show
     from tallytree.connectors import open_sink
 
     check_output(output, overwrite=overwrite, inputs=[file])
-    loaded = places.summary_at(file) if spread else tt.load(file)
-    table = loaded.centers if isinstance(loaded, tt.Model) else loaded.leaves(spread=spread)
+    loaded = places.summary_at(file) if given else tt.load(file)
+    table = loaded.centers if isinstance(loaded, tt.Model) else loaded.leaves(**given)
     with open_sink(output, table.schema, overwrite=overwrite) as sink:
         for batch in table.to_batches():
             sink.write(batch)

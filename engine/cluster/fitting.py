@@ -20,7 +20,7 @@ from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of
 from tallytree.cluster.selection.choose_k import MAX_K
 from tallytree.cluster.selection.structure import with_chosen_k, with_given_k
-from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Plan
+from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.encoding.planning import checked_weights
 from tallytree.errors import TallytreeError, listing, no_such, one_of, whole_number
 from tallytree.leaves.stats import Leaves
@@ -71,19 +71,15 @@ def fit_segments(
 
     A `draft` is for a caller that will search again on a sample of the rows. See `Options.draft`.
     """
-    chosen, arguments = _method_and_arguments(method, k, own)
-    plan = leaves.layout.plan
-    usable = [column.name for column in plan.columns if column.role != LEFT_OUT]
-    weights = {**plan.column_weights, **checked_weights(column_weights, usable, "the summary")}
-    if chosen.skips_numeric and plan.having(CATEGORICAL):
-        weights |= _only_profiled(plan.having(NUMERIC), weights, chosen.name)
-    plan = replace(plan, column_weights=weights)
-    _check_columns(clustered_on(plan), chosen)
-    seed = whole_number("seed", seed, 0, 2**63 - 1)
-    starts = whole_number("starts", starts, 1, 10_000)
-    max_k = whole_number("max_k", max_k, 2, 200)
-    k = _given_k(chosen, k, arguments)
-
+    chosen, arguments, plan, k = checked_options(
+        leaves.layout.plan, k, method, seed, starts, max_k, column_weights, **own
+    )
+    before = clustered_on(leaves.layout.plan).having(NUMERIC)
+    if chosen.skips_numeric and (
+        skipped := [c.name for c in before if not plan.column_weights.get(c.name, 1)]
+    ):
+        log.warning("Method %r leaves out numeric columns: %s.", chosen.name, listing(skipped))
+    seed, starts, max_k = int(seed), int(starts), int(max_k)
     leaves, ignore_nulls = leaves.with_plan(plan), bool(ignore_nulls)
 
     with fitting_threads(threads) as thread_pool:
@@ -106,6 +102,30 @@ def fit_segments(
     return Segments(
         chosen, again, leaves, fit.scorer, fit.owner, fit.group, stats, labels, names, fit.details
     )
+
+
+def checked_options(
+    plan: Plan,
+    k: int | None = None,
+    method: Any = "mixture",
+    seed: int = 0,
+    starts: int = Options.starts,
+    max_k: int = MAX_K,
+    column_weights: Mapping[str, float] | None = None,
+    **own: Any,
+) -> tuple[Method, dict[str, Any], Plan, int | None]:
+    """Refuse what is wrong whatever the rows. Gives the method, its arguments, its plan and k."""
+    chosen, arguments = _method_and_arguments(method, k, own)
+    usable = [column.name for column in plan.columns if column.role != LEFT_OUT]
+    weights = {**plan.column_weights, **checked_weights(column_weights, usable, "the summary")}
+    if chosen.skips_numeric and plan.having(CATEGORICAL):
+        weights |= dict.fromkeys((column.name for column in plan.having(NUMERIC)), 0.0)
+    plan = replace(plan, column_weights=weights)
+    _check_columns(clustered_on(plan), chosen)
+    whole_number("seed", seed, 0, 2**63 - 1)
+    whole_number("starts", starts, 1, 10_000)
+    whole_number("max_k", max_k, 2, 200)
+    return chosen, arguments, plan, _given_k(chosen, k, arguments)
 
 
 def _searched(
@@ -198,12 +218,6 @@ def _given_k(method: Method, k: int | None, own: dict[str, Any]) -> int | None:
     if k is None and (init := own.get("init")) is not None:
         k = len(init) if isinstance(init, Sized) else 1
     return None if k is None else whole_number("k", k, 1, 2**31)
-
-
-def _only_profiled(numeric: list[Column], weights: dict[str, float], name: str) -> dict[str, float]:
-    if skipped := [column.name for column in numeric if weights.get(column.name, 1)]:
-        log.warning("Method %r leaves out numeric columns: %s.", name, listing(skipped))
-    return dict.fromkeys(skipped, 0.0)
 
 
 def _check_columns(plan: Plan, method: Method) -> None:

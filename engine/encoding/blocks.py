@@ -112,6 +112,8 @@ class Converter:
                 raise damaged_index() from None
         if not isinstance(array, pa.DictionaryArray):
             array = plain(array)
+            if column.kind == "boolean":
+                array = as_values(array, column)
             if pa.types.is_null(array.type) or pa.types.is_nested(array.type):
                 array = as_values(array, column)
             array = _small_numbers(array) or pc.dictionary_encode(array)

@@ -43,6 +43,9 @@ class Column:
     is_id: bool = False
     """Whether its values seem to name single rows, so that it can go beside their labels."""
 
+    reading: str | None = None
+    """How its text was read, if it came from a CSV file. Later files are read the same way."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -60,6 +63,9 @@ class Plan:
 
     groups: tuple[ColumnGroup, ...] = ()
     """Columns that tell the same thing."""
+
+    watermark: str | None = None
+    """The column by which new rows are told from those that the summary holds."""
 
     value_bytes: int = 0
     """The bytes of distinct categories in the sample, for each of its rows. It sizes batches."""
@@ -160,7 +166,16 @@ def as_values(array: pa.Array, column: Column) -> pa.Array:
     if pa.types.is_floating(array.type):
         array = pc.if_else(pc.is_nan(array), None, pc.add(array.cast(pa.float64()), 0.0))
     try:
-        return array.cast(TYPES[column.kind], safe=column.kind != "timestamp")
+        values = array.cast(TYPES[column.kind], safe=column.kind != "timestamp")
+        # Casts take 2 for true, and "01" for 1.
+        checked = column.kind in ("boolean", "integer", "unsigned") and array.null_count < len(
+            array
+        )
+        if checked and kind_of(array.type) != column.kind:
+            spelt = pc.utf8_lower(array) if kind_of(array.type) == "text" else array
+            if not values.cast(array.type).equals(spelt):
+                raise pa.ArrowInvalid("different values would become one")
+        return values
     except pa.ArrowException as error:
         raise _mismatch(column, array, error) from None
 
@@ -174,6 +189,8 @@ def as_numbers(array: pa.Array, column: Column) -> Floats:
     """Doubles, with NaN for null. Dates and timestamps are days since 1970."""
     array = plain(array.dictionary_decode() if pa.types.is_dictionary(array.type) else array)
     try:
+        if pa.types.is_boolean(array.type) and column.kind != "boolean":
+            raise pa.ArrowInvalid("they were numbers before")
         if column.kind in ("date", "timestamp"):
             ticks = array.cast(TYPES["timestamp"], safe=False).cast(pa.int64())
             array = pc.divide(ticks.cast(pa.float64(), safe=False), MICROSECONDS_A_DAY)

@@ -29,7 +29,9 @@ MOST_COLUMNS = 4096
 SAMPLE_ROWS = 65_536
 SAMPLE_CELLS = 2_000_000
 
-ASKED = _EXCLUDED, _WEIGHTS, _NOT_CHOSEN = "excluded", "the row weights", "not among those chosen"
+_EXCLUDED, _WEIGHTS, _WATERMARK = "excluded", "the row weights", "the watermark"
+_NOT_CHOSEN = "not among those chosen"
+ASKED = _EXCLUDED, _WEIGHTS, _WATERMARK, _NOT_CHOSEN
 """The reasons for which the user left a column out."""
 
 Names = Sequence[str] | str | None
@@ -46,6 +48,7 @@ def make_plan(
     weight: str | None = None,
     column_weights: Mapping[str, float] | None = None,
     weight_kind: str | None = None,
+    watermark: str | None = None,
     mark_constants: bool = False,
 ) -> Plan:
     """Give every column a role. What the user says wins over what the sample suggests.
@@ -56,9 +59,9 @@ def make_plan(
     known = source.schema.names
     if weight_kind is not None:
         one_of("weight_kind", weight_kind, ("frequency", "sampling"))
-    wanted, excluded, as_text, as_number, profiled, _ = (
+    wanted, excluded, as_text, as_number, profiled, *_ = (
         names_in(given, known, source.label)
-        for given in (columns, exclude, categorical, numeric, profile, weight)
+        for given in (columns, exclude, categorical, numeric, profile, weight, watermark)
     )
     weights = checked_weights(column_weights, known, source.label) | dict.fromkeys(profiled, 0.0)
     named = {*wanted, *as_text, *as_number, *weights} - {*excluded}
@@ -68,9 +71,12 @@ def make_plan(
     reasons = dict.fromkeys(excluded, _EXCLUDED)
     if weight is not None:
         reasons[weight] = _WEIGHTS
+    if watermark is not None and watermark not in named:
+        reasons.setdefault(watermark, _WATERMARK)
     if columns is not None:
         reasons = dict.fromkeys({*known} - named, _NOT_CHOSEN) | reasons
     roles = dict.fromkeys(as_text, CATEGORICAL) | dict.fromkeys(as_number, NUMERIC)
+    source.read_as(dict.fromkeys(source.respelt(as_text), "text"))
     fields = [field for field in source.schema if field.name not in reasons]
     if len(fields) > MOST_COLUMNS:
         raise TallytreeError(
@@ -91,6 +97,9 @@ def make_plan(
             )
         elif name in roles:
             role, reason = roles[name], "as asked"
+            # Such decimals can pass 64 bits.
+            wide = pa.types.is_decimal(field.type) and field.type.precision > 18
+            kind = "text" if wide and role == CATEGORICAL else kind
         else:
             role, reason, is_id = suggest(field, sample.get(name), source.rows)
             if mark_constants and role != LEFT_OUT and len(distinct_values(sample[name])) < 2:
@@ -101,8 +110,10 @@ def make_plan(
             if role == LEFT_OUT and name in named:
                 role = NUMERIC if kind in ("date", "timestamp", "float") else CATEGORICAL
                 reason = f"as asked, though {reason}"
-        planned.append(Column(name, role, kind, reason, name in named, is_id))
-    plan = Plan(tuple(planned), weight, weights, weight_kind)
+        planned.append(
+            Column(name, role, kind, reason, name in named, is_id, source.readings.get(name))
+        )
+    plan = Plan(tuple(planned), weight, weights, weight_kind, watermark=watermark)
     values = (distinct_values(sample[column.name]) for column in plan.having(CATEGORICAL))
     value_bytes = sum(int(sizes_of(own).sum()) for own in values) // max(len(table), 1)
     return replace(plan, groups=_groups(plan, table), value_bytes=value_bytes)

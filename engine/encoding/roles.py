@@ -36,6 +36,12 @@ _DATE_SPANS = ((10_000, 80_000), (1900_01_01, 2200_01_01))
 """Dates as numbers: a spreadsheet's count of days, and 20240131."""
 
 _FRACTION = r"^ *[-+]?\d+[.,]\d+ *$"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)^ *(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?"
+    r"|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
+    rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T]\d\d?:\d\d.*)? *$"
+)
 _ADDRESS = r"^ *[^@ ]+@[^@ ]+\.[^@ ]+ *$"
 
 
@@ -105,6 +111,8 @@ def _for_text(values: pa.ChunkedArray, hint: Hint) -> Suggestion:
     def mostly(pattern: str) -> bool:
         return bool((pc.mean(pc.match_substring_regex(spelled[:1000], pattern)).as_py() or 0) > 0.5)
 
+    if len(distinct) and not pc.match_substring_regex(spelled[:1000], _DATE).false_count:
+        return _PERIODS
     if present >= FEWEST_ROWS and hint is not Hint.CODE:
         length = pc.mean(pc.binary_length(spelled)).as_py() or 0
         if length > 50 and len(distinct) > 0.5 * present:

@@ -15,13 +15,14 @@ from tallytree.cluster.method import RARE_GROUPS, method_named
 from tallytree.cluster.segments import Segments
 from tallytree.connectors import Piece, Request, Source, open_sink
 from tallytree.label.folder import part_name, replacing_folder
+from tallytree.label.identity import Carried
 from tallytree.label.labeller import Labeller
 from tallytree.label.outliers import Outliers
-from tallytree.label.rows import Batch, scan
+from tallytree.label.rows import Batch, labelling_request, scan
 from tallytree.leaves.reduced import free_name
 from tallytree.runtime.arrays import Ints
 from tallytree.runtime.threads import ThreadPool
-from tallytree.scan.reading import Progress, all_pieces, request_for
+from tallytree.scan.reading import Progress
 from tallytree.scan.remote import in_order, ranges
 from tallytree.storage import envelope
 from tallytree.storage.models import segments_from, segments_record
@@ -44,7 +45,7 @@ class Assigned:
 class Output:
     """What is written beside the label."""
 
-    keep: Sequence[str]
+    carried: Carried
     names: Sequence[str] | None
     """By segment, in the order of the fit."""
 
@@ -53,8 +54,8 @@ class Output:
     rare: bytes | None = None
     """A packed model of rare groups in the same codes."""
 
-    def schema(self, segments: Segments, source: Source) -> pa.Schema:
-        fields = [source.schema.field(name).with_nullable(True) for name in self.keep]
+    def schema(self, segments: Segments) -> pa.Schema:
+        fields = [pa.field(name, field.type) for name, field in self.carried.fields.items()]
         ours = [
             (label := segments.method.label, pa.int32(), True),
             (f"{label}_name", pa.string(), self.names is not None),
@@ -64,7 +65,8 @@ class Output:
             (method_named(RARE_GROUPS).label, pa.int32(), self.rare is not None),
         ]
         return pa.schema(
-            fields + [(free_name(n, self.keep), kind) for n, kind, wanted in ours if wanted]
+            fields
+            + [(free_name(n, self.carried.fields), kind) for n, kind, wanted in ours if wanted]
         )
 
 
@@ -86,19 +88,19 @@ def write_here(
     thread_pool: ThreadPool,
     progress: Progress | None,
 ) -> Assigned:
-    request = request_for(segments.active.layout.plan, source, output.keep)
-    schema = output.schema(segments, source)
+    request = labelling_request(segments.active, source, output.carried.stored)
+    schema = output.schema(segments)
     with open_sink(target, schema, table=table, overwrite=overwrite, source=source) as sink:
         totals = _no_counts(segments)
         with closing(
-            _labelled(segments, all_pieces(source), request, output, schema, thread_pool)
+            _labelled(segments, output.carried.pieces(source), request, output, schema, thread_pool)
         ) as batches:
             for batch, counts in batches:
                 sink.write(batch)
                 totals += counts
                 if progress:
                     progress(int(totals[0]), source.rows)
-    return _report(segments, totals, schema.names[len(output.keep)])
+    return _report(segments, totals, schema.names[len(output.carried.fields)])
 
 
 def write_remotely(
@@ -111,22 +113,24 @@ def write_remotely(
     progress: Progress | None,
 ) -> Assigned:
     """One file a range of row groups. The folder appears when all are written."""
-    request = request_for(segments.active.layout.plan, source, output.keep)
-    schema = output.schema(segments, source)
+    request = labelling_request(segments.active, source, output.carried.stored)
+    schema = output.schema(segments)
     packed = envelope.to_bytes(segments_record(segments))
     totals = _no_counts(segments)
     with replacing_folder(folder, overwrite, source.paths) as temporary:
         jobs = (
             (packed, pieces, request, output, schema, temporary / part_name(number))
             # A source without rows gives one empty file, which still has the columns.
-            for number, pieces in enumerate([*ranges(all_pieces(source), source)] or [[]])
+            for number, pieces in enumerate(
+                [*ranges(output.carried.pieces(source), source)] or [[]]
+            )
         )
         with closing(in_order(executor, _write_range, jobs)) as results:
             for _, counts in filter(None, results):
                 totals += counts
                 if progress:
                     progress(int(totals[0]), source.rows)
-    return _report(segments, totals, schema.names[len(output.keep)])
+    return _report(segments, totals, schema.names[len(output.carried.fields)])
 
 
 def _write_range(
@@ -186,7 +190,7 @@ def _labelled(
         counts = np.array([len(batch), np.count_nonzero(labels < 0), *batch.unseen])
         return pa.RecordBatch.from_arrays(columns, schema.names), counts
 
-    return scan(segments.active, pieces, request, work, thread_pool, output.keep)
+    return scan(segments.active, pieces, request, work, thread_pool, output.carried.columns)
 
 
 def _report(segments: Segments, totals: Ints, column: str) -> Assigned:

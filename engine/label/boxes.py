@@ -150,5 +150,5 @@ def memberships(segments: Segments, scanner: Scanner) -> pa.ChunkedArray:
             parts.append(pa.ListArray.from_arrays(held.indptr, labels[held.indices]))
         return parts
 
-    chunks = [part for parts in scanner(segments.active, lists) for part in parts]
+    chunks = [part for parts in scanner.by_position()(segments.active, lists) for part in parts]
     return pa.chunked_array(chunks, pa.list_(pa.int32()))

@@ -14,6 +14,7 @@ from tallytree.cluster.problem import Problem
 from tallytree.cluster.segments import Segments
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
+from tallytree.encoding.planning import names_in
 from tallytree.errors import TallytreeError, no_rows
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, Scanner
@@ -31,7 +32,7 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
     weight = segments.leaves.layout.plan.weight
     plan = replace(active.layout.plan, weight=weight if weight in source.schema.names else None)
     extra = [] if label is None else [label]
-    request_for(plan, source, extra)
+    request_for(plan, source, names_in(extra, source.schema.names, source.label))
     classes = Plan(
         tuple(Column(n, CATEGORICAL, kind_of(source.schema.field(n).type)) for n in extra)
     )

@@ -30,9 +30,10 @@ class Labeller:
     def unknown_rows(self, batch: Batch) -> Mask | None:
         """The rows, if any, of which nothing is known: every category unseen, and no number."""
         if not len(batch.unseen) or not batch.unseen.all():
-            return None
+            return batch.empty
         unseen = (batch.rows.points.codes[:, : len(batch)] == OTHER_CODE).all(axis=0)
-        return np.asarray(unseen & np.isnan(batch.rows.scaled[:, : len(batch)]).all(axis=0))
+        unseen &= np.isnan(batch.rows.scaled[:, : len(batch)]).all(axis=0)
+        return np.asarray(unseen if batch.empty is None else unseen | batch.empty)
 
     def components(self, batch: Batch) -> tuple[Ints, Floats]:
         """Each row's best component, -1 for an unknown row, and the best score."""
@@ -61,7 +62,8 @@ class Labeller:
         segments = self.segments
         ranks = np.argsort(np.argsort(segments.labels))
         into = membership(ranks[segments.owner], len(segments)).T
-        return np.vstack([posterior(scores)[0] @ into for _, scores in self.scores(batch)])
+        shares = np.vstack([posterior(scores)[0] @ into for _, scores in self.scores(batch)])
+        return shares if batch.empty is None else np.where(batch.empty[:, None], np.nan, shares)
 
     def confidence(self, batch: Batch) -> Floats:
         """From 0 to 1: a mixture's probability, else how far the runner-up segment lags."""

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.connectors import Piece, ReadOptions, Request, Source, open_source
+from tallytree.connectors.source import EMPTY_ROWS
 from tallytree.encoding.blocks import Chunk, Converter, pack
 from tallytree.encoding.codes import OTHER_CODE, Coding, translate
 from tallytree.encoding.scale import Scale, scale_columns
+from tallytree.errors import TallytreeError
 from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Codes, Floats, Ints, blank, padded
+from tallytree.runtime.arrays import Codes, Floats, Ints, Mask, blank, padded
 from tallytree.runtime.threads import ThreadPool
-from tallytree.scan.reading import Progress, all_pieces, read, request_for
+from tallytree.scan.reading import Progress, all_pieces, check_texts, read, request_for
 from tallytree.tree.points import Points, Rows
 
 Result = TypeVar("Result")
@@ -33,6 +35,8 @@ class Batch:
     """By categorical column, the rows with a value that the summary never met."""
 
     scale: Scale
+    empty: Mask | None = None
+    """The rows that only hold a place, such as a CSV file's rows of delimiters."""
 
     def __len__(self) -> int:
         return len(self.rows.weight)
@@ -57,7 +61,7 @@ class Coder:
         self._layout = leaves.layout
         self._codings = list(map(Coding, leaves.layout.values, leaves.pooled))
 
-    def __call__(self, chunk: Chunk, extra: pa.RecordBatch) -> Batch:
+    def __call__(self, chunk: Chunk, extra: pa.RecordBatch, empty: Mask | None) -> Batch:
         block, count = pack([replace(chunk, values=(), indices=())]), len(chunk)
         raw, codes = block.numeric, blank((len(self._codings), padded(count)), np.uint16)
         codes[:, count:] = 0
@@ -65,9 +69,21 @@ class Coder:
         for j, coding in enumerate(self._codings):
             whole = translate(chunk.indices[j], coding.lookup(chunk.values[j]), codes[j])
             if not (whole or coding.pools):
-                unseen[j] = np.count_nonzero(codes[j, :count] == OTHER_CODE)
+                unseen[j] = np.count_nonzero(
+                    (codes[j, :count] == OTHER_CODE) > (empty is not None and empty)
+                )
         scale = self._layout.scale
-        return Batch(_rows(scale, block.weight, codes, raw), extra, unseen, scale)
+        return Batch(_rows(scale, block.weight, codes, raw), extra, unseen, scale, empty)
+
+
+def labelling_request(
+    leaves: Leaves, source: Source, extra: Sequence[str], every_row: bool = True
+) -> Request:
+    """With `every_row`, the rows that a summary passes over come too."""
+    extra = [*extra, *[EMPTY_ROWS] * (every_row and source.has_empty_rows)]
+    request = request_for(leaves.layout.plan, source, extra)
+    check_texts(leaves.layout.plan, leaves.layout.values, source)
+    return request
 
 
 def scan(
@@ -81,9 +97,15 @@ def scan(
     """Run `work` on every batch, on all threads, and give the results in row order."""
     coder = Coder(leaves)
 
-    def converter(_: Piece) -> Callable[[pa.RecordBatch], tuple[Chunk, pa.RecordBatch]]:
+    def converter(
+        _: Piece,
+    ) -> Callable[[pa.RecordBatch], tuple[Chunk, pa.RecordBatch, Mask | None]]:
         convert = Converter(leaves.layout.plan)
-        return lambda batch: (convert(batch), batch.select(extra))
+        return lambda batch: (
+            convert(batch),
+            batch.select(extra),
+            batch[EMPTY_ROWS].to_numpy(False) if EMPTY_ROWS in request.columns else None,
+        )
 
     with closing(read(pieces, request, converter, thread_pool)) as chunks:
         yield from thread_pool.stream(lambda item: work(coder(*item)), chunks)
@@ -96,11 +118,22 @@ class Scanner:
     source: Source
     thread_pool: ThreadPool
     progress: Progress | None = None
+    every_row: bool = False
+
+    def by_position(self) -> "Scanner":
+        """For results that are told apart only by their order."""
+        if not self.source.ordered:
+            raise TallytreeError(
+                f"The order of the rows of {self.source.label} is not defined, so results "
+                "could not be matched to them. Add an ORDER BY, or use `assign`, whose labels "
+                "carry their rows."
+            )
+        return replace(self, every_row=True)
 
     def __call__(
         self, leaves: Leaves, work: Callable[[Batch], Result], extra: Sequence[str] = ()
     ) -> Generator[Result, None, None]:
-        request, done = request_for(leaves.layout.plan, self.source, extra), 0
+        request, done = labelling_request(leaves, self.source, extra, self.every_row), 0
         pieces = all_pieces(self.source)
         counted = scan(
             leaves, pieces, request, lambda b: (len(b), work(b)), self.thread_pool, extra

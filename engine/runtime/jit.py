@@ -4,9 +4,11 @@ import hashlib
 import inspect
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -28,11 +30,19 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # numba checks only the kernel's own file for changes, not the files of what it calls.
     function.__qualname__ += "_" + _digest(function.__module__)
-    compiled = numba.njit(**_SETTINGS)(function)
     # With no folder to write to, as in a read-only container, every process compiles for itself.
-    with suppress(RuntimeError):
-        compiled.enable_caching()
-    return cast(Function, compiled)
+    with suppress(RuntimeError, OSError):
+        compiled: Any = numba.njit(cache=True, **_SETTINGS)(function)
+        _check_writable(compiled.stats.cache_path)
+        return cast(Function, compiled)
+    return cast(Function, numba.njit(**_SETTINGS)(function))
+
+
+@cache
+def _check_writable(folder: str) -> None:
+    """For a zipped install, numba would find out only when it comes to write."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
 
 
 def step(function: Function) -> Function:

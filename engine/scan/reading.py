@@ -1,15 +1,17 @@
 """Reading a source's pieces as chunks, ahead of the kernels and in row order."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallytree.connectors import Piece, Request, Source
+from tallytree.connectors.columns import value_type
 from tallytree.connectors.source import OPEN_BYTES
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
-from tallytree.errors import no_such
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan, kind_of
+from tallytree.errors import TallytreeError, no_such
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.ahead import ahead
 
@@ -23,19 +25,47 @@ _MOST_READERS = 4
 
 
 def request_for(plan: Plan, source: Source, extra: Iterable[str] = ()) -> Request:
-    """What a scan under this plan reads. Every name must be in the source.
+    """What a scan under this plan reads. Its columns must be in the source.
 
-    It also tells the source which columns are text, so ask before relying on its schema.
+    It also tells the source how columns were read before, so ask before relying on its schema.
     """
+    if absent := {*plan.read} - {*source.schema.names}:
+        raise no_such("column", min(absent, key=plan.read.index), source.label, source.schema.names)
+    known = {c.name: c.reading for c in plan.columns if c.reading and c.name in plan.read}
+    texts = [column.name for column in plan.having(CATEGORICAL) if column.kind == "text"]
+    source.read_as(known | dict.fromkeys(texts, "text"))
     names = tuple(dict.fromkeys([*plan.read, *extra]))
-    if absent := {*names} - {*source.schema.names}:
-        raise no_such("column", min(absent, key=names.index), source.label, source.schema.names)
-    source.expect_text([c.name for c in plan.having(CATEGORICAL) if c.kind == "text"])
     as_codes = frozenset({*names} - {column.name for column in plan.having(NUMERIC)})
     # A number is held raw, packed and scaled, and so takes the room of four codes.
     cells = max(1, len(names) + 3 * len(plan.having(NUMERIC)) + plan.value_bytes // 2)
     rows = 1 << max(_BATCH_CELLS // cells, 1).bit_length() - 1
     return Request(names, as_codes, min(65_536, rows))
+
+
+def check_texts(plan: Plan, values: Sequence[pa.Array], source: Source) -> None:
+    """Refuse text that has since become another type, where it was not spelt as that type is.
+
+    `values` are those known of each categorical column.
+    """
+    for column, known in zip(plan.having(CATEGORICAL), values, strict=True):
+        stored = value_type(source.schema.field(column.name).type)
+        if column.kind != "text" or kind_of(stored) in ("text", "binary", "nested"):
+            continue
+        if known.null_count == len(known) and not column.chosen:
+            continue
+        numbers = known.filter(pc.match_substring_regex(known, r"^[-+ ]*[\d.]+ *$"))
+        if kind_of(stored) in ("integer", "unsigned"):
+            same = not pc.match_substring_regex(numbers, r"^(0|-?[1-9]\d*)$").false_count
+        else:
+            try:
+                same = known.cast(stored).cast(known.type).equals(known)
+            except pa.ArrowException:
+                same = False
+        if not same:
+            raise TallytreeError(
+                f"Column {column.name!r} was text, and in {source.label} it is {stored}, whose "
+                "values are spelt differently. Give it as text, or summarize anew."
+            )
 
 
 def read(

@@ -62,6 +62,8 @@ def in_order(
     executor: Executor, task: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]
 ) -> Generator[tuple[tuple[Any, ...], Result] | None, None, None]:
     """Each job's arguments and its result, and None now and then while the next is not ready."""
+    if hasattr(executor, "get_executor"):  # A Dask client, whose own futures are of another kind.
+        executor = executor.get_executor(pure=False)
     waiting = iter(jobs)
     running: deque[tuple[tuple[Any, ...], Future[Result]]] = deque()
     cure = "Check that they and their scheduler run, with this tallytree and enough memory."

@@ -9,15 +9,16 @@ from uuid import uuid4
 
 import numpy as np
 
-from tallytree.builder.ledger import Input, new_parts
+from tallytree.builder.ledger import Contents, Input
 from tallytree.builder.state import State, Unfinished
-from tallytree.connectors import Piece, Source
+from tallytree.connectors import Part, Piece, Source
 from tallytree.encoding.columns import CATEGORICAL, kind_of
 from tallytree.errors import TallytreeError
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.feed import feed
-from tallytree.scan.reading import Progress, request_for
+from tallytree.scan.reading import Progress, check_texts, request_for
 from tallytree.scan.remote import build_remotely
+from tallytree.scan.watermark import NewRows
 
 log = logging.getLogger("tallytree")
 
@@ -39,17 +40,32 @@ def _check_empty_columns(state: State, source: Source) -> None:
 class Run:
     """Works on a copy, so that the state it started from is whole whatever happens."""
 
-    def __init__(self, state: State, source: Source, resumed: Unfinished | None = None) -> None:
-        self._state, self._source = state, source
-        _check_empty_columns(state, source)
+    def __init__(
+        self,
+        state: State,
+        source: Source,
+        thread_pool: ThreadPool,
+        resumed: Unfinished | None = None,
+    ) -> None:
+        self._state, self._source, self._thread_pool = state, source, thread_pool
         self._request = request_for(state.plan, source)
-        fresh = new_parts(state.ledger, source, self._request.columns)
+        _check_empty_columns(state, source)
+        if state.n_rows:
+            check_texts(state.plan, [d.values for d in state.builder.dictionaries], source)
+        fresh: list[tuple[Part, Input]]
+        if state.plan.watermark:
+            part = NewRows(state, source, thread_pool)
+            fresh = [(part, Input(None, part.fingerprint(())))] if part.rows else []
+            self._before, self._total = replace(state, watermark=part.watermark), part.rows or None
+        else:
+            contents = Contents(state.ledger, source, state.plan)
+            fresh, self._before = contents.new(), replace(state, ledger=contents.ledger())
+            self._total = source.rows if len(fresh) == len(source.parts) else None
+            if held := len(source.parts) - len(fresh):
+                message = "Skipped %d of %d inputs: the summary holds the same already."
+                log.warning(message, held, len(source.parts))
         self._parts, self._records = [part for part, _ in fresh], [record for _, record in fresh]
         self.nothing_new = not fresh
-        if held := len(source.parts) - len(fresh):
-            log.warning(
-                "Skipped %d of %d inputs: the summary holds them already.", held, len(source.parts)
-            )
 
         self._read = np.zeros(len(fresh), np.int64)
         """Rows by part that have left the readers, which run ahead of the builder."""
@@ -60,8 +76,8 @@ class Run:
             self._read[: len(resumed.records)] = self._rows_done(resumed)
 
     def _rows_done(self, resumed: Unfinished) -> list[int]:
-        marks = [(record.key, record.fingerprint) for record in self._records]
-        if [(r.key, r.fingerprint) for r in resumed.records] != marks[: len(resumed.records)]:
+        pairs = zip(resumed.records, self._records, strict=False)
+        if sum(old.holds(new.fingerprint) for old, new in pairs) < len(resumed.records):
             raise TallytreeError(
                 f"{self._source.label} is not the data that the unfinished run was reading, or it "
                 "has changed since. Start again without --resume."
@@ -93,14 +109,13 @@ class Run:
 
     def finish(
         self,
-        thread_pool: ThreadPool,
         executor: Executor | None,
         progress: Progress | None,
         between_blocks: Callable[["Run"], None] | None = None,
     ) -> State:
         if self.nothing_new:
             return self._state
-        total = self._source.rows if len(self._parts) == len(self._source.parts) else None
+        total, thread_pool = self._total, self._thread_pool
         owners: dict[int, int] = {}
 
         def pieces() -> Iterator[Piece]:
@@ -129,5 +144,5 @@ class Run:
             r if r.fingerprint else replace(r, fingerprint=uuid4().hex)
             for r in self._counted(self._read)
         ]
-        ledger = [*self._state.ledger, *records]
-        return State(self._builder.finished(thread_pool), ledger)
+        ledger = [*self._before.ledger, *records]
+        return State(self._builder.finished(thread_pool), ledger, self._before.watermark)

@@ -11,6 +11,8 @@ from itertools import groupby
 
 from sqlglot import exp
 
+from tallytree.errors import TallytreeError
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -22,6 +24,12 @@ class Dialect:
 
     collation: str = ""
     """Makes text compare byte by byte, whatever the column's own collation."""
+
+    longest: int | None = None
+    """The most bytes of a query."""
+
+    def instant(self, value: str, kind: str) -> str:
+        return self.microseconds.format(value)
 
     def identifier(self, name: str) -> str:
         return exp.to_identifier(name, quoted=True).sql(self.name)
@@ -99,6 +107,39 @@ class Postgres(Dialect):
         return f"('{{{','.join(repr(float(value)) for value in values)}}}'::float8[])[{code}]"
 
 
+class Databricks(Dialect):
+    """It replaces `${name}` anywhere in a query, and casts dates in the session's time zone."""
+
+    def identifier(self, name: str) -> str:
+        if "${" in name:
+            raise TallytreeError(f"Databricks would take {name!r} for a variable. Rename it.")
+        return super().identifier(name)
+
+    def text(self, text: str) -> str:
+        return _escaped(self.quoted(text), "\\u").replace("$", "\\u0024")
+
+    def instant(self, value: str, kind: str) -> str:
+        day = f"CAST(UNIX_DATE(CAST({value} AS DATE)) AS BIGINT) * 86400000000"
+        if kind == "date":
+            return f"({day})"
+        minutes = f"CAST(HOUR({value}) * 60 + MINUTE({value}) AS BIGINT) * 60000000"
+        unzoned = f"{day} + {minutes} + CAST(EXTRACT(SECOND FROM {value}) * 1000000 AS BIGINT)"
+        zoned = super().instant(value, kind)
+        return f"CASE WHEN TYPEOF({value}) = 'timestamp' THEN {zoned} ELSE {unzoned} END"
+
+
+class Snowflake(Dialect):
+    def identifier(self, name: str) -> str:
+        """It stores in capitals a name that was given without quotes."""
+        return super().identifier(
+            name.upper() if re.fullmatch(r"[a-z_][a-z0-9_$]*", name) else name
+        )
+
+    def instant(self, value: str, kind: str) -> str:
+        # A cast would drop a timestamp's zone.
+        return super().instant(f"CAST({value} AS TIMESTAMP_NTZ)" if kind == "date" else value, kind)
+
+
 def _doubled(text: str) -> str:
     return text.replace("\\", "\\\\")
 
@@ -115,8 +156,8 @@ DIALECTS = {
     for dialect in (
         DuckDB("duckdb", "EPOCH_US({})", ' COLLATE "C"'),
         Postgres("postgres", "(EXTRACT(EPOCH FROM {}) * 1000000)", ' COLLATE "C"'),
-        Dialect("bigquery", "UNIX_MICROS(CAST({} AS TIMESTAMP))"),
-        Dialect("databricks", "UNIX_MICROS(CAST({} AS TIMESTAMP))"),
-        Dialect("snowflake", "DATE_PART(EPOCH_MICROSECOND, CAST({} AS TIMESTAMP))"),
+        Dialect("bigquery", "UNIX_MICROS(CAST({} AS TIMESTAMP))", longest=1_024_000),
+        Databricks("databricks", "UNIX_MICROS(CAST({} AS TIMESTAMP))"),
+        Snowflake("snowflake", "DATE_PART(EPOCH_MICROSECOND, {})", longest=1_000_000),
     )
 }

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallytree.cluster.segments import Segments
 from tallytree.connectors.table_names import checked_parts
@@ -74,7 +75,13 @@ def to_sql(
         )
         origin, carried = f"{prefix}step{i}", "*"
     own = own or spelling.without([name for step in steps for name in step])
-    return f"WITH {', '.join(queries)}\nSELECT {own}, {outputs}\nFROM {origin}"
+    query = f"WITH {', '.join(queries)}\nSELECT {own}, {outputs}\nFROM {origin}"
+    if spelling.longest and len(query.encode()) > spelling.longest:
+        raise TallytreeError(
+            f"This model's SQL has {len(query.encode()):,} bytes, and {spelling.name} takes "
+            f"{spelling.longest:,}. Use fewer columns or segments, or write the labels with assign."
+        )
+    return query
 
 
 def _check(segments: Segments, spelling: Dialect) -> None:
@@ -92,6 +99,15 @@ def _check(segments: Segments, spelling: Dialect) -> None:
             f"{spelling.name} cannot tell {listing(clashing)} from a name that differs only in "
             "letter case. Rename the column and summarize again."
         )
+
+
+def _passes_for_typed(values: pa.Array) -> bool:
+    """Whether a loader could take the text for booleans or numbers, and so spell it differently."""
+    known = values.drop_null()
+    typed = r"(?i)^ *(yes|no|[ynft]|true|false|[-+]?[\d.]+) *$"
+    usual = r"^(true|false|0|-?[1-9]\d*)$"
+    others, respelt = (pc.match_substring_regex(known, p).false_count for p in (typed, usual))
+    return bool(respelt and not others)
 
 
 class _Writer:
@@ -148,7 +164,7 @@ class _Writer:
 
     def _source(self, column: Column) -> str:
         value = self._spelling.column(f"{self._prefix}row", column.name)
-        return self._spelling.microseconds.format(value) if column.kind in _DATED else value
+        return self._spelling.instant(value, column.kind) if column.kind in _DATED else value
 
     def _code(self, column: Column, values: pa.Array, table: Floats) -> tuple[str, list[int]]:
         """An expression for a value's code, from 1, and the slot that each code stands for.
@@ -156,7 +172,10 @@ class _Writer:
         Values that score alike share a code. The first is for values that have no slot.
         """
         spelling, value = self._spelling, self._source(column)
-        if column.kind in _SQL_TYPES:
+        if column.kind == "text" and _passes_for_typed(values):
+            # A function that takes only text, so that the query fails if it was loaded so.
+            value = f"LTRIM({value}, '')"
+        elif column.kind in _SQL_TYPES:
             value = spelling.cast(value, _SQL_TYPES[column.kind])
         if column.kind == "text":
             value += spelling.collation

@@ -100,8 +100,16 @@ def plan_from(record: Document) -> Plan:
     groups = tuple(map(_group_from, record["groups"]))
     names = {column.name for column in columns}
     require(all(names >= {*group.columns} for group in groups), "grouped columns exist")
+    watermark = record["watermark"]
+    require(watermark is None or watermark in names, "the watermark is a column")
     return Plan(
-        columns, weight, weights, record["weight_kind"], groups, count(record["value_bytes"])
+        columns,
+        weight,
+        weights,
+        record["weight_kind"],
+        groups,
+        watermark,
+        count(record["value_bytes"]),
     )
 
 

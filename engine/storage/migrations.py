@@ -18,7 +18,7 @@ def migrated(document: _Document, version: int) -> _Document:
 def _from_version_1(document: _Document) -> None:
     for column in document["plan"]["columns"]:
         column["is_id"] = "it is an ID" in column["reason"]
-    document["plan"] |= {"weight_kind": None, "groups": [], "value_bytes": 0}
+    document["plan"] |= {"weight_kind": None, "groups": [], "value_bytes": 0, "watermark": None}
     if document["kind"] == "model":
         for stats in filter(None, (document[part] for part in ("leaves", "segments", "everyone"))):
             stats["counts"] = _without_zeros(stats["counts"])

@@ -9,9 +9,9 @@ import numpy as np
 from tallytree.builder.guide import Arrival
 from tallytree.builder.ledger import Input
 from tallytree.builder.settings import Settings
-from tallytree.builder.state import State, Unfinished
+from tallytree.builder.state import State, Unfinished, Watermark
 from tallytree.encoding.blocks import MOST_ROWS, Chunk, pack
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan, as_plain
 from tallytree.errors import TallytreeError, require
 from tallytree.runtime.threads import ThreadPool
 from tallytree.storage import envelope
@@ -37,6 +37,8 @@ def save_state(path: str | Path, state: State, unfinished: Unfinished | None = N
         "ledger": [asdict(record) for record in state.ledger],
         "builder": builder_record(state.builder),
     }
+    if mark := state.watermark:
+        document["watermark"] = {"high": as_plain(mark.high)[0], "checksum": mark.checksum}
     if unfinished is not None:
         document["unfinished"] = {
             "builder": builder_record(unfinished.builder, marks=True),
@@ -64,7 +66,9 @@ def state_from(document: Document) -> tuple[State, Unfinished | None]:
         with ThreadPool(1) as thread_pool:
             builder.add(Arrival.of(tail, builder.position), None, thread_pool)
             builder = builder.finished(thread_pool)
-    state = State(builder, _ledger_from(document["ledger"]))
+    state = State(
+        builder, _ledger_from(document["ledger"]), _watermark_from(document.get("watermark"), plan)
+    )
     require(sum(record.rows for record in state.ledger) == state.n_rows, "the inputs add up")
     if (run := document.get("unfinished")) is not None:
         unfinished = Unfinished(
@@ -78,12 +82,26 @@ def state_from(document: Document) -> tuple[State, Unfinished | None]:
 
 
 def _ledger_from(records: Sequence[Document]) -> list[Input]:
+    def maybe(value: object) -> str | None:
+        return None if value is None else text(value)
+
     return [
         Input(
-            None if r["key"] is None else text(r["key"]), text(r["fingerprint"]), count(r["rows"])
+            maybe(r["key"]),
+            text(r["fingerprint"]),
+            count(r["rows"]),
+            maybe(r.get("seal")),
+            maybe(r.get("head")),
         )
         for r in records
     ]
+
+
+def _watermark_from(record: Document | None, plan: Plan) -> Watermark | None:
+    if record is None:
+        return None
+    [column] = (column for column in plan.columns if column.name == plan.watermark)
+    return Watermark(values_from([record["high"]], column), count(record["checksum"]))
 
 
 def _tail_from(record: Document, plan: Plan) -> Chunk:

@@ -20,6 +20,7 @@ from tallytree.runtime.arrays import Floats, Int32s, Ints
 from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.check import check_lanes, check_leaves, check_links
 from tallytree.tree.folding import admitted, folded
+from tallytree.tree.points import Points
 from tallytree.tree.regroup import linked
 from tallytree.tree.route import MISS, Router
 from tallytree.tree.rule import InsertionRule, Metric, Room, heaviest_first, kept_of
@@ -63,6 +64,10 @@ class Balanced(InsertionRule):
     @property
     def nbytes(self) -> int:
         return self.tally.nbytes
+
+    @property
+    def points(self) -> Points:
+        return self.tally.points
 
     @property
     def router(self) -> Router:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tallytree.cmtree.mismatch import Runs
+from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import Floats, Ints
 from tallytree.runtime.jit import int64, kernel
 from tallytree.tree.lanes import Lanes, lanes_of, nearest, new_lanes, put
@@ -38,6 +39,31 @@ def _admit(
             home[i], count = leaves + count, count + 1
         elif distance < gap[i]:
             home[i] = leaves + position
+
+
+def gathered(points: Points, weight: Floats, least: float, runs: Runs) -> Ints:
+    """A group for each leaf, such that all weigh at least so much.
+
+    From the lightest up, a leaf that is still too light joins the nearest heavier one.
+    """
+    if weight.sum() < least:
+        raise TallytreeError(
+            f"min_rows is {least:,}, but the summary has only {weight.sum():,.0f}."
+        )
+    order, count = np.argsort(-weight, kind="stable"), len(weight)
+    parent, _ = nearest_positions(lanes_of(points, order, runs), np.arange(count), points, order)
+    held, home = weight[order], np.arange(count)
+    for place in range(count - 1, 0, -1):
+        if held[place] < least:
+            held[parent[place]] += held[place]
+            home[place] = parent[place]
+    if held[0] < least:
+        others = np.flatnonzero(home == np.arange(count))[1:]
+        lanes = lanes_of(points, order[others], runs)
+        home[0] = others[nearest_positions(lanes, np.array([len(others)]), points, order[:1])[0][0]]
+    while (home != home[home]).any():
+        home = home[home]
+    return np.unique(home, return_inverse=True)[1][np.argsort(order)]
 
 
 def folded(

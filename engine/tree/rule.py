@@ -10,7 +10,9 @@ import numpy as np
 from tallytree.cmtree.mismatch import Runs
 from tallytree.runtime.arrays import Floats, Ints
 from tallytree.runtime.threads import ThreadPool
+from tallytree.tree.folding import gathered
 from tallytree.tree.nodes import Shape
+from tallytree.tree.points import Points
 from tallytree.tree.tally import Totals
 
 KEPT = 0.75
@@ -56,6 +58,14 @@ class InsertionRule(ABC):
     @property
     @abstractmethod
     def nbytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def points(self) -> Points:
+        """Of the leaves, and of unused entries after them."""
+
+    def homes_of_at_least(self, least: float) -> Ints:
+        return gathered(self.points, self.totals().weight, least, self.metric.runs)
 
     @abstractmethod
     def copy(self) -> Self: ...

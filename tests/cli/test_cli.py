@@ -146,7 +146,7 @@ def test_assign_and_evaluate(cli, model):
     assert labels["cluster"].to_pylist() == model.predict(TABLE).tolist()
     write(Path("a.duckdb"), TABLE)
     cli("assign a.model a.duckdb -o a.duckdb --output-table labels")
-    assert execute("a.duckdb", "FROM labels") == [(n,) for n in labels["cluster"].to_pylist()]
+    assert execute("a.duckdb", "FROM labels") == [*enumerate(labels["cluster"].to_pylist())]
     scores = json.loads(cli("evaluate a.model a.parquet --label truth --json").out)
     assert scores == model.evaluate(TABLE, "truth")
     assert "majority share" in cli("evaluate a.model a.parquet --label truth").out
@@ -169,10 +169,10 @@ def test_rename_match_compare_and_sql(cli, model):
 
 
 def test_run_opens_its_source_once_and_keeps_the_ids(cli):
-    spend = pa.array(["unknown", *map(str, range(1, len(TABLE)))])
+    spend = pa.array(["little", *map(str, range(1, len(TABLE)))])
     pyarrow.csv.write_csv(TABLE.append_column("spend", spend), "a.csv")
     err = cli("run a.csv -o out/march --exclude id,spend,truth --max-leaves 64").err
-    assert err.count("'unknown'") == 1
+    assert err.count("'little'") == 1
     assert {path.name for path in Path("out/march").iterdir()} == set(pipeline.OUTPUTS)
     labels, model = pq.read_table("out/march/labels.parquet"), tt.load("out/march/segments.model")
     assert labels["id"].equals(TABLE["id"]) and labels.column_names[-2:] == [

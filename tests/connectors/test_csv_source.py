@@ -1,8 +1,13 @@
+import csv
 import gzip
+import io
 from datetime import date, datetime
 
+import pyarrow as pa
 import pytest
 from source_reading import read, refused
+
+from tallytree.connectors.csv import text
 
 PLAIN = "zip,ok,spend\n01234,t,1.5\n90210,f,2\n"
 CLEAN = {"zip": ["01234", "90210"], "ok": ["t", "f"], "spend": [1.5, 2.0]}
@@ -24,6 +29,11 @@ def saved(tmp_path):
         PLAIN,
         "\ufeff" + PLAIN.replace("\n", "\r\n"),
         PLAIN.replace(",", "\t"),
+        PLAIN.encode("utf-16"),
+        PLAIN.replace("\n", "\r\n", 1).replace("5\n", "5\r"),
+        PLAIN.replace("5\n", "5\n   \n"),
+        PLAIN.replace("1.5", "$1.50").replace(",2", ",$2"),
+        PLAIN.replace("1.5", "1.5%").replace(",2", ",2 %"),
         PLAIN.replace(",", ", "),
         PLAIN.replace(",", ";").replace(".", ","),
         PLAIN.replace("\n", ",\n"),
@@ -57,6 +67,8 @@ def test_columns_are_read_as_all_their_values_allow(saved):
         "long": ([str(2**62 + 1), "1"], [2**62 + 1, 1]),
         "longer": (["9" * 25, "1"], ["9" * 25, "1"]),
         "grouped": (["1,234.5", "?"], [1234.5, None]),
+        "owed": (["($1,018.82)", "-$2"], [-1018.82, -2]),
+        "currencies": (["$1", "€2"], ["$1", "€2"]),
         "thousands": (["1,234", "5"], [1234, 5]),
         "iso": (["2024-01-02", ""], [date(2024, 1, 2), None]),
         "british": (["02/01/2024", "31/01/2024"], [date(2024, 1, 2), date(2024, 1, 31)]),
@@ -78,7 +90,7 @@ def test_files_agree_on_types_and_folders_do_not_overwrite_columns(saved, tmp_pa
 
 @pytest.mark.parametrize(
     ("values", "stray"),
-    [(["2.5"] * 20 + ["about 3"], "about 3"), (["2.5", "(3.5)"] * 9, "(3.5)"), (["$5"] * 9, "$5")],
+    [(["2.5"] * 20 + ["about 3"], "about 3"), (["2.5"] * 20 + ["<1"], "<1")],
 )
 def test_what_keeps_a_column_from_being_numbers_is_pointed_out(saved, caplog, values, stray):
     assert read(saved("id,spend\n" + "".join(f"1,{v}\n" for v in values)))["spend"] == values
@@ -131,7 +143,6 @@ def test_a_quoted_value_after_a_comma_and_a_space(saved):
         pytest.param("a,b\n" + "x,y\n" * 30_000 + "x,y,z\n", "line 30002 ", id="late"),
         ('a,b\n1,"x\n2,y\n', "line 2 .* quote"),
         ("a,b\nx,é\n".encode("latin-1"), "--encoding"),
-        ("a,b\nx,é\n".encode("utf-16"), "--encoding"),
         ("a,a\n1,2\n", "more than one column named 'a'"),
         ("Exported,today,\na,b,c\n1,2,3\n", "no name for column 3"),
         ("a,b\n1,2\na,b\n3,4\n", "comes again"),
@@ -148,6 +159,44 @@ def test_a_quoted_value_after_a_comma_and_a_space(saved):
 def test_faults_are_named(saved, content, message):
     with refused(message):
         read(saved(content))
+
+
+def test_any_encoding_that_is_named(saved):
+    for encoding, word in ("cp1252", "5 €"), ("shift_jis", "東京"), ("utf-16-be", "é"):
+        assert read(saved(f"a,b\nx,y{word}\n".encode(encoding)), encoding=encoding)["b"] == [
+            "y" + word
+        ]
+    with refused("is not klingon text"):
+        read(saved(PLAIN), encoding="klingon")
+
+
+def test_a_delimiter_of_several_characters(saved):
+    assert read(saved('a||b\n"x||y"||1\n'), delimiter="||") == {"a": ["x||y"], "b": [1]}
+
+
+def test_quoted_line_breaks_across_chunks(saved, monkeypatch):
+    monkeypatch.setattr(text, "_CHUNK", 50)
+    notes = [f'line\n"{n}"\n' * (n % 40) + "end" for n in range(200)]
+    content = io.StringIO()
+    csv.writer(content).writerows([("n", "note"), *enumerate(notes)])
+    assert read(saved(content.getvalue())) == {"n": [*range(200)], "note": notes}
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zstd"])
+def test_a_packed_file_that_is_cut_short(saved, codec):
+    whole = pa.compress("".join(f"{n}x,y\n" for n in range(300_000)).encode(), codec, asbytes=True)
+    for eighths in range(1, 8):
+        with refused("a.csv"):
+            read(saved(whole[: len(whole) * eighths // 8]))
+
+
+def test_a_word_among_numbers_is_the_same_in_any_row(saved):
+    for word, expected in ("unknown", None), ("few", "few"):
+        rows = [f"x,{word}", *(f"y,{n}" for n in range(30))]
+        first, second = (
+            read(saved("a,b\n" + "\n".join(own))) for own in (rows, rows[1::-1] + rows[2:])
+        )
+        assert first["b"][0] == second["b"][1] == expected
 
 
 def test_options(saved):

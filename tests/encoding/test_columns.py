@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from made_up import coded, in_batches
 from sklearn.metrics import adjusted_rand_score
@@ -177,3 +178,13 @@ def test_a_bad_option_names_its_cure(options, words):
 def test_no_rows():
     with pytest.raises(tt.TallytreeError, match="has no rows"):
         tt.summarize(pa.table({"a": pa.array([], pa.string())}))
+
+
+def test_dates_as_text_and_as_partitions_are_dates(tmp_path):
+    for day in "2024-01-01", "2024-01-02":
+        (folder := tmp_path / f"date={day}").mkdir()
+        table = pa.table(
+            {"a": ["x", "y"], "iso": ["2023-05-06", f"{day} 10:00"], "size": ["1/2", "3/4"]}
+        )
+        pq.write_table(table, folder / "rows.parquet")
+    assert tt.summarize(tmp_path).columns == ["a", "size"]

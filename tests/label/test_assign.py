@@ -41,6 +41,7 @@ def test_names_confidence_outliers_and_unseen_values(out, method, caplog):
     done = model.assign(table, out, names=True, confidence=True, outlier_score=True)
     found = pq.read_table(out).to_pydict()
     assert list(found) == [
+        "row",
         "cluster",
         "cluster_name",
         "confidence",
@@ -78,7 +79,7 @@ def test_labels_go_into_the_sources_own_database(tmp_path, model):
 
 
 def test_labels_go_to_a_connection_or_a_new_database(tmp_path, model):
-    expected = [(label,) for label in model.predict(TABLE).tolist()]
+    expected = [*enumerate(model.predict(TABLE).tolist())]
     with duckdb.connect() as connection:
         connection.from_arrow(TABLE).create("sales")
         model.assign(connection, connection, table="sales", output_table='my "labels"')

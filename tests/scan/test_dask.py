@@ -81,6 +81,10 @@ def test_any_number_of_workers_gives_the_same_leaves(source, undisturbed):
         assert_same(tt.summarize(source, executor=pool, **SMALL), undisturbed)
 
 
+def test_a_client_serves_as_its_executor(client, source, undisturbed):
+    assert_same(tt.summarize(source, executor=client, **SMALL), undisturbed)
+
+
 def test_the_commands_on_a_scheduler(client, source, undisturbed, tmp_path):
     address, summary, model = client.scheduler.address, tmp_path / "s.tally", tmp_path / "s.model"
     assert address.startswith("tcp://127.0.0.1:")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from collections import Counter
 from pathlib import Path
 
 import msgpack
@@ -157,3 +159,19 @@ def test_values_of_every_kind_come_back(tmp_path):
     for name in table.column_names:
         assert len(summary.value_counts(name)) == 3
         assert tt.load(tmp_path / "s").value_counts(name) == summary.value_counts(name)
+
+
+@pytest.mark.parametrize("command", ["summarize", "append"])
+def test_checkpoints_of_version_1_resume(tmp_path, command):
+    path = shutil.copy(SAVED / "v1" / f"{command}.checkpoint", tmp_path / "s.tally")
+    rows = SAVED / "v1" / "rows.parquet"
+    table, seen = pq.read_table(rows), []
+    options = {"resume": True, "progress": lambda done, _: seen.append(done)}
+    if command == "summarize":
+        summary = tt.summarize(rows, checkpoint=path, max_leaves=16, **options)
+    else:
+        summary, table = tt.append(path, rows, **options), pa.concat_tables([table[:300], table])
+    summary.check()
+    assert summary.n_rows == len(table) and seen[0] > 200
+    assert summary.value_counts("t4") == Counter(table["t4"].to_pylist())
+    assert tt.append(path, rows).n_rows == len(table)

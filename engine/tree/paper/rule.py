@@ -50,6 +50,10 @@ class Paper(InsertionRule):
     def nbytes(self) -> int:
         return self.tree.nbytes
 
+    @property
+    def points(self) -> Points:
+        return self.tree.leaves.points
+
     def copy(self) -> Self:
         return replace(self, tree=copy.deepcopy(self.tree))
 

@@ -1,0 +1,192 @@
+"""A CSV file as text: where its table starts, what separates its fields, and their values."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple, TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tallytree.connectors.columns import refuse_duplicates
+from tallytree.connectors.files.discovery import DataFile
+from tallytree.errors import TallytreeError
+
+_HEAD_LINES = 200
+_CHUNK, _LONGEST_ROW = 4 << 20, 2 << 20
+_MARK, _END = "\x1f", "\x1e"
+"""They stand for a delimiter of several characters, and fill a last row that we add to a chunk."""
+
+
+class CsvOptions(NamedTuple):
+    encoding: str | None
+    delimiter: str | None
+    header: bool | None
+
+
+@contextmanager
+def _opened(found: DataFile, encoding: str | None) -> Iterator[TextIO]:
+    with pa.input_stream(found.path, found.compression) as raw:
+        buffered = io.BufferedReader(raw)
+        name = encoding or json.detect_encoding(buffered.peek(4)[:4])  # By its byte order mark.
+        try:
+            yield io.TextIOWrapper(buffered, name)
+        except (LookupError, UnicodeError) as error:
+            if isinstance(error, KeyError | IndexError):
+                raise
+            raise TallytreeError(
+                f"{found.path!r} is not {name} text. Pass its --encoding, such as cp1252 for a "
+                "Western spreadsheet's, or save it as UTF-8."
+            ) from None
+
+
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, int, list[str]]]:
+    """The rows that hold something, each with its first line and the line after it."""
+    reader = csv.reader((line.replace(delimiter, _MARK) for line in lines), delimiter=_MARK)
+    rows, start = [], 0
+    with suppress(csv.Error):
+        for cells in reader:
+            if "".join(cells).strip():
+                rows.append((start, reader.line_num, [c.replace(_MARK, delimiter) for c in cells]))
+            start = reader.line_num
+    return rows
+
+
+def _delimiter(lines: list[str], path: str) -> str:
+    """The mark that splits most lines into one number of fields."""
+    if lines and (named := re.fullmatch(r"sep=(.)\s*", lines[0])):
+        return named[1]
+    bare = [line for line in re.sub(r'"[^"]*"', "", "".join(lines)).split("\n") if line.strip()]
+    counts = {mark: Counter(line.count(mark) for line in bare) for mark in "\t;,|"}
+    even = [
+        mark for mark in ",;\t" if len(bare) > 1 and len(counts[mark]) == 1 and not counts[mark][0]
+    ]
+    if len(even) > 1:
+        raise TallytreeError(
+            f"The lines of {path!r} split evenly at both {even[0]!r} and {even[1]!r}. "
+            f"Say which separates the columns, as in --delimiter {even[1]!r}."
+        )
+    agreeing = {
+        m: max((n for marks, n in own.items() if marks), default=0) for m, own in counts.items()
+    }
+    best = max(agreeing, key=agreeing.__getitem__)
+    return best if 2 * agreeing[best] >= len(bare) > 0 else ","
+
+
+@dataclass(frozen=True)
+class CsvText:
+    found: DataFile
+    encoding: str | None
+    delimiter: str
+    names: list[str]
+    """Empty where the header has no name."""
+
+    first_line: int
+    """Of the table, counted from 0."""
+
+    data_line: int
+    spaced: bool
+    """Whether a space follows each delimiter."""
+
+    @staticmethod
+    def of(found: DataFile, options: CsvOptions) -> "CsvText":
+        with _opened(found, options.encoding) as text:
+            lines = [*islice(iter(lambda: text.readline(_LONGEST_ROW), ""), _HEAD_LINES)]
+        lines = [line.removeprefix("\ufeff") for line in lines]
+        given, header = options.delimiter, options.header is not False
+        delimiter = given.replace("\\t", "\t") if given else _delimiter(lines, found.path)
+        rows = _rows(lines, delimiter) or [(len(lines), len(lines), ["column0"])]
+        if header and max(len(cells) for *_, cells in rows) > 1:
+            # A title fills only its first cell. In two columns, that may be a header's gap.
+            rows = [
+                row
+                for row in rows
+                if "".join(row[2][1:]).strip() or (len(row[2]) == 2 and row[2][0] != "sep=")
+            ] or rows
+        start, stop, cells = rows[0]
+        names = [c.strip().strip('"') if header else f"column{i}" for i, c in enumerate(cells)]
+        if len(names) > 1 and not names[0]:
+            names[0] = "column0"  # pandas and R leave their row numbers unnamed.
+        try:
+            refuse_duplicates(filter(None, names), repr(found.path))
+        except TallytreeError as error:
+            raise TallytreeError(f"{error} If its first line is data, pass --no-header.") from None
+        spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+        data_line = stop if header else start
+        return CsvText(found, options.encoding, delimiter, names, start, data_line, spaced)
+
+    def chunks(self) -> Iterator[list[pa.Array]]:
+        """Each column of some rows. An empty field is null."""
+        with _opened(self.found, self.encoding) as text:
+            line = sum(1 for _ in islice(text, self.data_line))
+            while chunk := text.read(_CHUNK) + text.readline(_LONGEST_ROW):
+                chunk, length = chunk.removeprefix("\ufeff"), len(chunk)
+                while isinstance(columns := self._parsed(chunk, line), int):
+                    more = text.read(len(chunk) - length + 256) + text.readline(_LONGEST_ROW)
+                    if not more or len(chunk) > length + _LONGEST_ROW:
+                        fault = (
+                            'a quote is not closed. Close it, and write a quote in a value as ""'
+                        )
+                        raise self._error(line + chunk.count("\n") - columns, fault)
+                    chunk += more
+                line += chunk.count("\n")
+                yield columns
+
+    def _parsed(self, chunk: str, line: int) -> list[pa.Array] | int:
+        """The columns; or, if the chunk ends inside quotes, how many lines they have taken in."""
+        mark, width = self.delimiter, len(self.names)
+        chunk = chunk.removesuffix("\n") + "\n"
+        if self.spaced:
+            chunk = chunk.replace(f'{mark} "', f'{mark}"')
+        if len(mark.encode()) > 1:
+            chunk, mark = chunk.replace(mark, _MARK), _MARK
+        ragged: list[Any] = []
+
+        def note(row: Any) -> str:
+            ragged.extend([row] if row.text.strip() and not ragged else [])
+            return "skip"
+
+        data, names = (chunk + mark.join(_END * width)).encode(), [*map(str, range(width))]
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=mark,
+                newlines_in_values=True,
+                ignore_empty_lines=width > 1,
+                invalid_row_handler=note,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        if ragged and _END not in ragged[0].text:
+            before = ("\n" + chunk).find(f"\n{ragged[0].text}\n")
+            raise self._error(
+                line + chunk.count("\n", 0, before),
+                f"it has {ragged[0].actual_columns} fields where the table has {width}. Mend or "
+                "remove it and any notes around the table, or pass the right --delimiter",
+            )
+        if (last := ragged[0].text if ragged else table.columns[-1][-1].as_py()) != _END:
+            return int(last.count("\n"))
+        columns = [column.combine_chunks()[:-1] for column in table.columns]
+        if mark != self.delimiter:
+            columns = [pc.replace_substring(column, mark, self.delimiter) for column in columns]
+        if self.spaced:
+            columns = [pc.utf8_ltrim(column, " ") for column in columns]
+            columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+        return columns
+
+    def _error(self, line: int, fault: str) -> TallytreeError:
+        return TallytreeError(f"Cannot read line {line + 1} of {self.found.path!r}: {fault}.")

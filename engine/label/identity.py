@@ -1,0 +1,119 @@
+"""What labels carry, so that they can be joined back: a key, else a position, else the row."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.connectors import Piece, Request, Source
+from tallytree.connectors.columns import value_type
+from tallytree.encoding.columns import LEFT_OUT, Plan
+from tallytree.encoding.planning import ASKED, make_plan
+from tallytree.errors import TallytreeError
+from tallytree.leaves.reduced import free_name
+from tallytree.scan.reading import all_pieces
+
+_FILE, _ROW = "\0file", "\0row"
+
+
+@dataclass(frozen=True)
+class Carried:
+    fields: dict[str, pa.Field]
+    """By the name in the output, the column of the batches."""
+
+    @staticmethod
+    def of(source: Source, plan: Plan, keep: Sequence[str] | None) -> "Carried":
+        names = keep if keep is not None else _key(source, plan)
+        if keep is not None or names:
+            fields = {name: source.as_written(name) for name in names}
+        elif source.numbered:
+            taken, files = source.schema.names, source.parts[0].key is not None
+            fields = {free_name("file", taken): pa.field(_FILE, pa.string())} if files else {}
+            fields[free_name("row", taken)] = pa.field(_ROW, pa.int64())
+        else:
+            fields = {field.name: field for field in source.schema}
+        return Carried(fields)
+
+    @property
+    def columns(self) -> list[str]:
+        return [field.name for field in self.fields.values()]
+
+    @property
+    def stored(self) -> list[str]:
+        """The columns that the source itself gives."""
+        return [name for name in self.columns if name not in (_FILE, _ROW)]
+
+    def pieces(self, source: Source) -> Iterator[Piece]:
+        if _ROW not in self.columns:
+            yield from all_pieces(source)
+            return
+        for part in source.parts:
+            start = 0
+            for piece in part.pieces():
+                yield _Numbered(piece, part.key or "", start)
+                start += piece.rows or 0
+
+
+@dataclass
+class _Numbered(Piece):
+    piece: Piece
+    file: str
+    start: int
+
+    def __post_init__(self) -> None:
+        self.rows, self.portable = self.piece.rows, self.piece.portable
+
+    def open_bytes(self, request: Request) -> int:
+        return self.piece.open_bytes(request)
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        start, file = self.start, pa.array([self.file.encode(errors="replace")], pa.string())
+        for batch in self.piece.batches(request):
+            files = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), file)
+            rows, start = np.arange(start, start + len(batch)), start + len(batch)
+            yield batch.append_column(_FILE, files).append_column(_ROW, pa.array(rows))
+
+
+def _key(source: Source, plan: Plan) -> list[str]:
+    """The first column that looks like an ID, and proves to name each row once."""
+    if not source.rereadable:
+        return []
+    known = {column.name: column for column in plan.columns}
+    ids = {name for name, column in known.items() if column.is_id}
+    unseen = [
+        name
+        for name in source.schema.names
+        if name not in known or (known[name].role == LEFT_OUT and known[name].reason in ASKED)
+    ]
+    # A column may have been left out because it cannot be read.
+    with suppress(TallytreeError):
+        others = [name for name in source.schema.names if name not in unseen]
+        ids |= (
+            {c.name for c in make_plan(source, exclude=others).columns if c.is_id}
+            if unseen
+            else ids
+        )
+    return next(([n] for n in source.schema.names if n in ids and _is_unique(source, n)), [])
+
+
+def _is_unique(source: Source, name: str) -> bool:
+    from tallytree.connectors.duckdb.database import Database, querying
+
+    field = source.as_written(name)
+    schema = pa.schema([("id", value_type(field.type))])
+    request = Request((field.name,))
+    batches = (
+        pa.record_batch([batch.column(0).cast(schema.types[0])], schema)
+        for piece in all_pieces(source)
+        for batch in piece.batches(request)
+    )
+    reader = pa.RecordBatchReader.from_batches(schema, batches)
+    with (
+        closing(Database.open(":memory:", writable=True)) as database,
+        querying(source.label),
+        database.cursor(128) as cursor,
+    ):
+        counts = cursor.from_arrow(reader).aggregate("count(*), count(DISTINCT id)").fetchall()
+    return bool(counts[0][0] == counts[0][1])

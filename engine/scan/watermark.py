@@ -1,0 +1,152 @@
+"""The rows of a growing table that lie above the highest value that a summary has read.
+
+A first pass reads only the watermark column. It finds the pieces that hold new rows, and checks
+that the rows at or below the mark are still the ones that the summary holds.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallytree.builder.state import State, Watermark
+from tallytree.connectors import Part, Piece, Request, Source
+from tallytree.connectors.columns import is_text
+from tallytree.connectors.sampling import cut
+from tallytree.encoding.columns import Column, as_values
+from tallytree.encoding.hashing import mix_in_numbers, value_hashes
+from tallytree.errors import TallytreeError, no_such
+from tallytree.runtime.threads import ThreadPool
+from tallytree.scan.reading import all_pieces
+
+
+class _Rows(NamedTuple):
+    rows: int = 0
+    checksum: int = 0
+    """The sum of a hash of each row's watermark."""
+
+    def plus(self, values: pa.Array) -> "_Rows":
+        if is_text(values.type):
+            hashes = value_hashes(0, values)
+        else:
+            numbers = values.to_numpy(zero_copy_only=False)
+            bits = np.array(numbers, None if numbers.itemsize == 8 else np.int64).view(np.uint64)
+            hashes = np.zeros(len(bits), np.uint64)
+            mix_in_numbers(bits[None], np.zeros(1, np.int64), hashes)
+        return _total([self, _Rows(len(values), int(hashes.sum()))])
+
+
+def _total(parts: Sequence[_Rows]) -> _Rows:
+    return _Rows(sum(part.rows for part in parts), sum(part.checksum for part in parts) % 2**63)
+
+
+def _values(batch: pa.RecordBatch, column: Column) -> pa.Array:
+    array = batch.column(column.name)
+    return as_values(array.dictionary_decode() if hasattr(array, "dictionary") else array, column)
+
+
+def _above(values: pa.Array, low: pa.Array | None) -> pa.Array:
+    return values.is_valid() if low is None else pc.greater(values, low[0])
+
+
+@dataclass
+class _NewPiece(Piece):
+    piece: Piece
+    column: Column
+    low: pa.Array | None
+    wanted: range
+    """Of its rows above the mark."""
+
+    def __post_init__(self) -> None:
+        self.rows, self.portable = len(self.wanted), self.piece.portable
+
+    def open_bytes(self, request: Request) -> int:
+        return self.piece.open_bytes(request)
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        names, rows = tuple(dict.fromkeys([*request.columns, self.column.name])), 0
+        for batch in self.piece.batches(replace(request, columns=names)):
+            new = batch.filter(_above(_values(batch, self.column), self.low)).select(
+                request.columns
+            )
+            yield from cut([new], [range(self.wanted.start - rows, self.wanted.stop - rows)])
+            rows += len(new)
+        if rows != self.wanted.stop:
+            raise TallytreeError("The table changed while it was being read. Run again.")
+
+
+class NewRows(Part):
+    """One part, whose fingerprint tells one range of the watermark from another."""
+
+    def __init__(self, state: State, source: Source, thread_pool: ThreadPool) -> None:
+        [column] = (c for c in state.plan.columns if c.name == state.plan.watermark)
+        _check_usable(column, source)
+        old, request = state.watermark, Request((column.name,))
+        low = old.high if old else None
+
+        def survey(piece: Piece) -> tuple[_Rows, _Rows, list[pa.Scalar]]:
+            below, above, highs = _Rows(), _Rows(), list[pa.Scalar]()
+            for batch in piece.batches(request):
+                if (values := _values(batch, column)).null_count:
+                    raise TallytreeError(
+                        f"The watermark {column.name!r} is missing in some rows of {source.label}. "
+                        "Choose a column that every row has."
+                    )
+                new = _above(values, low)
+                below, above = (
+                    below.plus(values.filter(pc.invert(new))),
+                    above.plus(values.filter(new)),
+                )
+                highs = [pc.max(pa.array([*highs, pc.max(values)], values.type))]
+            return below, above, highs
+
+        pieces = list(all_pieces(source))
+        found = thread_pool.map(survey, pieces)
+        below, above = (_total([own[side] for own in found]) for side in (0, 1))  # type: ignore[misc]
+        if old and below.rows and below != (state.n_rows, old.checksum):
+            raise _late(column, old, below.rows, state.n_rows, source)
+        self.rows, self.watermark = above.rows, old
+        if self.rows:
+            high = pa.array([pc.max(pa.array([value for *_, highs in found for value in highs]))])
+            self.watermark = Watermark(
+                high, (above.checksum + (old.checksum if old else 0)) % 2**63
+            )
+        self.resumable = all(part.resumable for part in source.parts)
+        self._above = above
+        self._pieces = [
+            _NewPiece(piece, column, low, range(new.rows))
+            for piece, (_, new, _) in zip(pieces, found, strict=True)
+        ]
+
+    def fingerprint(self, columns: Sequence[str]) -> str:
+        return f"{self._above.checksum:x}-{self.rows}"
+
+    def pieces(self, start: int = 0) -> list[Piece]:
+        pieces: list[Piece] = []
+        for piece in self._pieces:
+            if wanted := piece.wanted[start:]:
+                pieces.append(replace(piece, wanted=wanted))
+            start = max(start - len(piece.wanted), 0)
+        return pieces
+
+
+def _check_usable(column: Column, source: Source) -> None:
+    if column.name not in source.schema.names:
+        raise no_such("column", column.name, source.label, source.schema.names)
+    if column.kind in ("nested", "boolean"):
+        raise TallytreeError(f"The watermark {column.name!r} must be a number, a time or text.")
+    if not source.rereadable:
+        raise TallytreeError(
+            "A watermark needs a source that can be read twice, and this is a stream."
+        )
+
+
+def _late(column: Column, old: Watermark, found: int, held: int, source: Source) -> TallytreeError:
+    return TallytreeError(
+        f"{source.label} has {found:,} rows with {column.name!r} at or below {str(old.high[0])!r}, "
+        f"and they are not the {held:,} that the summary holds: some came late, changed or have "
+        "gone. Summarize anew, or go on without them by giving only the rows above that value."
+    )
