@@ -25,6 +25,7 @@ SUITES = (
     "rare",
     "memory",
     "ceiling",
+    "failures",
     "billion",
 )
 PAGES = dict.fromkeys(SUITES, "benchmarks.md") | dict.fromkeys(("quality", "rare"), "methods.md")

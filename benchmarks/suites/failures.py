@@ -7,7 +7,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, suppress
+from contextlib import chdir, redirect_stdout, suppress
 from itertools import count
 from math import ceil
 from pathlib import Path
@@ -23,7 +23,7 @@ from benchmarks.tables import Planted
 from tallytree.cli.main import execute
 from tallytree.cli.pipeline import OUTPUTS
 
-OLD, NEW = Planted("mixed", 20_000, 1), Planted("mixed", 400_000, 2)
+OLD, NEW = Planted("mixed", 20_000, 1), Planted("mixed", 60_000, 2)
 TABLES = (OLD, NEW)
 KILLS = {"summarize": 80, "append": 80, "run": 40}
 _SMALL = ["--exclude", "truth", "--max-leaves", "256"]
@@ -54,7 +54,7 @@ def _trial(first: list[str], second: list[str], kills: int) -> tuple[int, int, i
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         Path("start").mkdir()
         # Here, so that the forked processes find the kernels loaded.
-        with chdir("start"):
+        with chdir("start"), redirect_stdout(None):
             assert execute(first) == 0
             before = _contents()
 

@@ -91,13 +91,13 @@ READINGS = {
 
 
 def bare(values: pa.Array) -> pa.Array:
-    """Without padding, markers, and currency or percent signs. (5) is -5, as accountants write."""
-    if _all(_matches(values, r"-?\d[-\d.,:]*")):
+    """Without padding, markers, and currency or percent signs. (5) and 5- are -5."""
+    if _all(_matches(values, r"-?\d([-\d.,:]*\d)?")):
         return values
-    values = pc.utf8_trim_whitespace(values)
+    values = pc.utf8_trim_whitespace(pc.utf8_normalize(values, "NFKC"))
     values = pc.if_else(pc.is_in(pc.utf8_lower(values), pa.array(MARKERS)), None, values)
     values = pc.replace_substring_regex(values, _SIGNED, r"\1\2")
-    return pc.replace_substring_regex(values, r"^\x{2212}|^\((\d.*)\)$", r"-\1")
+    return pc.replace_substring_regex(values, r"^\x{2212}|^\((\d.*)\)$|^(\d[\d.,]*)-$", r"-\1\2")
 
 
 def numbers_among(values: pa.Array) -> pa.Array:

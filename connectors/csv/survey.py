@@ -93,8 +93,12 @@ def _misfit(first: list[str | None], last: list[str | None], numeric: list[int])
         return None
     above = pa.array([first[j] for j in numeric], pa.string())
     numbers = numbers_among(above)
-    words = ["-"] if {*first} - {None} == {"-"} else above.filter(pc.invert(numbers)).to_pylist()
-    if words and not numbers.true_count and (words[1:] or len([*filter(None, first)]) == 1):
+    words = above.filter(pc.invert(numbers)).to_pylist()
+    if {*first} - {None} == {"-"}:
+        words = ["-"]
+    elif numbers.true_count or (len(words) == 1 and len([*filter(None, first)]) > 1):
+        words = []
+    if words:
         return f"first row looks like units or a second header: it has {words[0]!r} above numbers"
     if re.match(_TOTAL, label := next(filter(None, last), "")):
         return f"last row looks like totals: it starts with {label!r}"

@@ -68,6 +68,7 @@ def test_columns_are_read_as_all_their_values_allow(saved):
         "longer": (["9" * 25, "1"], ["9" * 25, "1"]),
         "grouped": (["1,234.5", "?"], [1234.5, None]),
         "owed": (["($1,018.82)", "-$2"], [-1018.82, -2]),
+        "ledger": (["1.5-", "\uff12"], [-1.5, 2]),
         "currencies": (["$1", "€2"], ["$1", "€2"]),
         "thousands": (["1,234", "5"], [1234, 5]),
         "iso": (["2024-01-02", ""], [date(2024, 1, 2), None]),
@@ -103,6 +104,7 @@ def test_what_keeps_a_column_from_being_numbers_is_pointed_out(saved, caplog, va
     [
         ("town,spend\na,1\nb,2\nGrand total,3\n\n", "last row looks like totals"),
         ("town,spend,area\n,EUR,m2\na,1,5\nb,2,6\n", "units .* 'EUR'"),
+        ("town,spend,area\n,-,-\na,1,5\nb,2,6\n", "units .* '-'"),
         ("town,spend\n,-\na,1\nb,2\n", "units .* '-'"),
     ],
 )

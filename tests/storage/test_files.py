@@ -162,16 +162,17 @@ def test_values_of_every_kind_come_back(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["summarize", "append"])
-def test_checkpoints_of_version_1_resume(tmp_path, command):
+def test_checkpoints_of_version_1_resume(tmp_path, command, caplog):
     path = shutil.copy(SAVED / "v1" / f"{command}.checkpoint", tmp_path / "s.tally")
     rows = SAVED / "v1" / "rows.parquet"
-    table, seen = pq.read_table(rows), []
-    options = {"resume": True, "progress": lambda done, _: seen.append(done)}
+    table, options = pq.read_table(rows), {"resume": True}
+    with pytest.raises(tt.TallytreeError, match="stopped after 256 rows"):
+        tt.load(path)
     if command == "summarize":
         summary = tt.summarize(rows, checkpoint=path, max_leaves=16, **options)
     else:
-        summary, table = tt.append(path, rows, **options), pa.concat_tables([table[:300], table])
+        summary, table = tt.append(path, rows, **options), pa.concat_tables([table[:100], table])
     summary.check()
-    assert summary.n_rows == len(table) and seen[0] > 200
-    assert summary.value_counts("t4") == Counter(table["t4"].to_pylist())
+    assert summary.n_rows == len(table) and "Dropped" not in caplog.text
+    assert summary.value_counts("c0") == Counter(table["c0"].to_pylist())
     assert tt.append(path, rows).n_rows == len(table)
