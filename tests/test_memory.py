@@ -14,6 +14,8 @@ import tallytree as tt
 from benchmarks import awkward
 from tallytree.connectors.files import decoding
 
+pytestmark = pytest.mark.slow
+
 ROOM = 256 + 150
 
 

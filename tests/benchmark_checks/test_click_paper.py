@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def benchmark_module(monkeypatch, pytestconfig):

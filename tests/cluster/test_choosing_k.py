@@ -12,6 +12,8 @@ import tallytree as tt
 from tallytree.label import sampling
 from tallytree.label.rows import scanning
 
+pytestmark = pytest.mark.slow
+
 
 def noise(rng, rows):
     return segments_in(rng, np.zeros(rows, int), 9, 4, redrawn=1)

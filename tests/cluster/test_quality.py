@@ -11,6 +11,8 @@ import tallytree as tt
 from benchmarks import planted
 from tallytree.cli.demo import shop
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("in_order", [False, True])
 def test_close_and_rare_segments_at_once(in_order):

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 import tallytree as tt
 from benchmarks import planted
 
+pytestmark = pytest.mark.slow
+
 RING = 60
 
 

@@ -14,6 +14,8 @@ import tallytree as tt
 from tallytree.cli.main import execute
 from tallytree.encoding.dependence import explained, ranks_of
 
+pytestmark = pytest.mark.slow
+
 ROWS = 20_000
 
 

@@ -10,12 +10,15 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from long_runs import assert_holds, customers, execute, write
 
 import tallytree as tt
+
+pytestmark = pytest.mark.slow
 
 OPTIONS = {"max_leaves": 16, "exclude": ["id", "truth"], "threads": 1}
 picks, sources = st.integers(0, 99), st.sampled_from(["files", "t.duckdb"])
