@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import duckdb
 import numpy as np
@@ -191,6 +192,7 @@ def test_no_handle_stays_open(tmp_path):
     assert len(os.listdir("/proc/self/fd")) <= before  # noqa: PTH208
 
 
+@pytest.mark.skipif(version("duckdb").startswith("1."), reason="DuckDB 1 imports pandas itself")
 def test_heavy_libraries_are_not_imported(tmp_path):
     write(tmp_path / "in" / "k=1" / "a.parquet", {"n": ["x"]})
     script = """if True:
