@@ -13,6 +13,7 @@ from tallytree.connectors.sinks.sink import Sink
 from tallytree.connectors.source import Source
 from tallytree.errors import TallytreeError
 
+_CODES = pa.dictionary(pa.int32(), pa.string())
 _OTHER_SUFFIXES = {".csv", ".tsv", ".gz", ".xlsx", ".json", ".duckdb", ".ddb", ".db"}
 
 
@@ -49,4 +50,11 @@ def open_sink(
             f"{os.fspath(target)!r} would be a Parquet file. End its name in .parquet, or name a "
             "table to write to DuckDB."
         )
-    return parquet_sink(target, plain, overwrite, source)
+    # A column of codes without nulls is written so, which saves decoding and encoding it.
+    coded = pa.schema(
+        [
+            old if old.type == _CODES and not old.nullable else new
+            for old, new in zip(schema, plain, strict=True)
+        ]
+    )
+    return parquet_sink(target, coded, overwrite, source)

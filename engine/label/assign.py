@@ -55,7 +55,7 @@ class Output:
     """A packed model of rare groups in the same codes."""
 
     def schema(self, segments: Segments) -> pa.Schema:
-        fields = [pa.field(name, field.type) for name, field in self.carried.fields.items()]
+        fields = [field.with_name(name) for name, field in self.carried.fields.items()]
         ours = [
             (label := segments.method.label, pa.int32(), True),
             (f"{label}_name", pa.string(), self.names is not None),

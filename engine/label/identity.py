@@ -30,7 +30,15 @@ class Carried:
             fields = {name: source.as_written(name) for name in names}
         elif source.numbered:
             taken, files = source.schema.names, source.parts[0].key is not None
-            fields = {free_name("file", taken): pa.field(_FILE, pa.string())} if files else {}
+            fields = (
+                {
+                    free_name("file", taken): pa.field(
+                        _FILE, pa.dictionary(pa.int32(), pa.string()), nullable=False
+                    )
+                }
+                if files
+                else {}
+            )
             fields[free_name("row", taken)] = pa.field(_ROW, pa.int64())
         else:
             fields = {field.name: field for field in source.schema}
