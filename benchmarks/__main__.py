@@ -19,6 +19,7 @@ SUITES = (
     "real",
     "speed",
     "shapes",
+    "sources",
     "peers",
     "costs",
     "quality",

@@ -113,6 +113,8 @@ class Bench:
         warm_up = {**options, "path": self.path(first.warm_up)}
         if peer:
             warm_up["rows"] = 1000
+        if "source" in options:
+            warm_up["source"] = None
         if "copies" in options:
             warm_up["copies"] = 2
         order = {

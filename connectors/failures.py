@@ -1,11 +1,13 @@
 """Turns what libraries raise into one-line errors."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, Unreachable, without_secrets
 
 ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeError)
 _LONGEST_CAUSE = 300
@@ -17,6 +19,10 @@ def cause_of(error: BaseException) -> str:
         return error.strerror
     # DuckDB follows its first paragraph with the query and a caret.
     words = " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
+    words = without_secrets(words)
+    for name, value in os.environ.items():  # A server may quote what it was sent.
+        if len(value) >= 8 and re.search("SECRET|TOKEN|PASSWORD|STORAGE_KEY", name):
+            words = words.replace(value, "...")
     printable = "".join(c if c.isprintable() else "?" for c in words[:_LONGEST_CAUSE])
     return printable.rstrip(".!?")
 
@@ -37,3 +43,17 @@ def explained(
         if not isinstance(error, kinds):
             raise
         raise TallytreeError(f"{failure}: {cause_of(error)}. {cure}") from error
+
+
+@contextmanager
+def reaching(name: str, kinds: tuple[type[Exception], ...] = (OSError,)) -> Iterator[None]:
+    """For a store or server, whose library has retried already. Its own error is not kept."""
+    try:
+        yield
+    except TallytreeError:
+        raise
+    except kinds as error:
+        raise Unreachable(
+            f"Cannot read {name}: {cause_of(error)}. Check the address, the credentials and the "
+            "connection. A run that has a checkpoint goes on with --resume."
+        ) from None

@@ -4,20 +4,49 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
 
-from tallytree.connectors.arrow.frames import open_pandas, open_polars
-from tallytree.connectors.arrow.tables import DatasetSource, StreamSource, TableSource
-from tallytree.connectors.failures import explained
-from tallytree.connectors.files.discovery import DataFile, find_files, scopes_of
+from tallytree.connectors.arrow.frames import open_lazy, open_pandas, open_polars
+from tallytree.connectors.arrow.tables import (
+    DatasetSource,
+    StreamSource,
+    TableSource,
+    open_function,
+)
+from tallytree.connectors.databases.connections import is_postgres
+from tallytree.connectors.failures import explained, reaching
+from tallytree.connectors.files.discovery import absolute, find_files, log_format, scopes_of
+from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.files.parquet import ParquetPart
-from tallytree.connectors.files.parts import FileSource
+from tallytree.connectors.files.parts import FilePart, FileSource
 from tallytree.connectors.source import Source
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, whole_number
+from tallytree.runtime.stores import each, is_remote
 
 log = logging.getLogger("tallytree")
+
+_DATABASES = "DuckDB", "SQLite", "PostgreSQL"
+_TAKERS = {
+    "table": ("a database", *_DATABASES, "Iceberg"),
+    "version": ("Delta and Iceberg", "Delta", "Iceberg"),
+    "sheet": ("Excel", "Excel"),
+    "header": ("CSV", "CSV", "Excel"),
+    "encoding": ("CSV", "CSV"),
+    "delimiter": ("CSV", "CSV"),
+}
+"""For each option, whom a message says that it is for, and the kinds of source that take it."""
+
+_CLASSES = {
+    ("duckdb", "DuckDBPyConnection"): "DuckDB",
+    ("deltalake", "DeltaTable"): "Delta",
+    ("pyiceberg.table", "Table"): "Iceberg",
+    ("pyiceberg.catalog", "Catalog"): "Iceberg",
+    ("polars", "LazyFrame"): "LazyFrame",
+}
 
 
 class ReadOptions(TypedDict, total=False):
@@ -25,95 +54,151 @@ class ReadOptions(TypedDict, total=False):
 
     table: str | None
     query: str | None
+    where: str | None
+    version: int | None
+    sheet: str | None
     encoding: str | None
     delimiter: str | None
     header: bool | None
 
 
-def open_source(
-    source: object,
-    *,
-    table: str | None = None,
-    query: str | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    writable: bool = False,
-) -> Source:
-    """Open files, a DuckDB database or anything that speaks Arrow. An open source is returned.
+def open_source(source: Any, *, writable: bool = False, **options: Unpack[ReadOptions]) -> Source:
+    """Open whatever holds rows. An open source is returned.
 
-    `table` or `query` chooses the rows of a DuckDB file or connection. `encoding`, `delimiter`
-    and `header` describe CSV files. `writable` opens a DuckDB file so that a sink can write to
-    it too, which locks out other processes; other sources ignore it.
+    `writable` opens a DuckDB file so that a sink can write to it too, which locks out other
+    processes; other sources ignore it. Libraries are imported only where they are used.
     """
     if isinstance(source, Source):
         return source
-    if table is not None and query is not None:
+    given = {name: value for name, value in options.items() if value is not None}
+    query, where = options.get("query"), options.get("where")
+    kind, target, label = _identified(source)
+    if "table" in given and "query" in given and kind != "Iceberg":
         raise TallytreeError("Both a table and a query were given. Choose one.")
-    files, label, scopes = _files(source)
-    kind = files[0].format if files else None
-    database = kind == "DuckDB" or is_instance(source, "duckdb", "DuckDBPyConnection")
-    if not database:
-        _refuse(label, "a DuckDB database", table=table, query=query)
-    if kind != "CSV":
-        _refuse(label, "CSV", encoding=encoding, delimiter=delimiter, header=header)
+    for name in sorted(given.keys() & _TAKERS.keys()):
+        if kind not in _TAKERS[name][1:]:
+            raise TallytreeError(
+                f"The {name} option is for {_TAKERS[name][0]}, which {label} is not. Leave it out."
+            )
+    if where is not None:
+        from tallytree.connectors.filters.conditions import parsed
 
-    # DuckDB is imported only where it is used: it takes time and memory.
-    if database:
-        from tallytree.connectors.duckdb.database import Database
-        from tallytree.connectors.duckdb.queries import open_database
-
-        return open_database(
-            Database.of(files[0].path if files else source, writable=writable), table, query
+        dialect = {"SQLite": "sqlite", "PostgreSQL": "postgres"}.get(kind, "duckdb")
+        condition = parsed(where, dialect).sql(
+            "duckdb", normalize_functions="lower", comments=False
         )
-    opened: Source
-    if kind == "CSV":
-        from tallytree.connectors.csv.files import CsvSource
+
+    if kind in _DATABASES:
+        opened = _open_database(kind, target, options, writable)
+    elif query is not None:
+        from tallytree.connectors.duckdb.queries import open_query_on
+
+        rows = _open_table(kind, target, label, source, {**options, "where": None})
+        opened = open_query_on(rows, query, where)
+    else:
+        opened = _open_table(kind, target, label, source, options)
+        if where is not None and kind != "LazyFrame":
+            from tallytree.connectors.filters.source import FilteredSource
+
+            opened = FilteredSource(opened, where)
+    if where is not None:
+        opened.where = condition
+    return opened
+
+
+def _identified(source: Any) -> tuple[str, Any, str]:
+    """Its kind, what to open, and what messages call it."""
+    names = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        kinds = (kind for known, kind in _CLASSES.items() if is_instance(source, *known))
+        return next(kinds, "object"), source, f"a {type(source).__name__}"
+    name = os.fsdecode(names[0]) if len(names) == 1 else ""
+    if is_postgres(name):
+        return "PostgreSQL", name, "PostgreSQL"
+    if name.startswith("iceberg://"):
+        return "Iceberg", name, repr(name)
+    if name:
+        with reaching(repr(name)) if is_remote(name) else suppress(OSError):
+            place = absolute(name)
+            kind = "Iceberg" if name.endswith(".metadata.json") else log_format(place)
+            if kind in ("Delta", "Iceberg"):
+                return kind, str(place), repr(name)
+    first, *others = files = find_files(names)
+    for other in others:
+        if other.format != first.format or first.format in _DATABASES:
+            raise TallytreeError(
+                f"Cannot read {first.path!r} ({first.format}) and {other.path!r} ({other.format}) "
+                "as one table. Name one database, or files of one format, as in '*.parquet'."
+            )
+    if first.format in _DATABASES and first.remote:
+        raise TallytreeError(f"{first.path!r} is a {first.format} file in a store. Download it.")
+    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+    target = first.path if first.format in _DATABASES else files
+    return first.format, target, repr(os.fspath(names[0])) + more
+
+
+def _open_database(kind: str, target: Any, options: ReadOptions, writable: bool) -> Source:
+    chosen = options.get("table"), options.get("query"), options.get("where")
+    if kind == "PostgreSQL":
+        from tallytree.connectors.databases.postgres import PostgresSource
+
+        return PostgresSource(target, *chosen)
+    if kind == "SQLite":
+        from tallytree.connectors.databases.sqlite import SqliteSource
+
+        return SqliteSource(target, *chosen)
+    from tallytree.connectors.duckdb.database import Database
+    from tallytree.connectors.duckdb.queries import open_database
+
+    return open_database(Database.of(target, writable=writable), *chosen)
+
+
+def _open_table(kind: str, target: Any, label: str, source: Any, options: ReadOptions) -> Source:
+    where, version = options.get("where"), options.get("version")
+    version = None if version is None else whole_number("version", version, 0, 2**63 - 1)
+    if kind == "Delta":
+        from tallytree.connectors.lakes.delta import open_delta
+
+        return open_delta(target, version, where)
+    if kind == "Iceberg":
+        from tallytree.connectors.lakes.iceberg import open_iceberg
+
+        return open_iceberg(target, options.get("table"), version, where)
+    if kind == "LazyFrame":
+        return open_lazy(target, where)
+    if kind == "object":
+        return _open_object(target)
+    opened = _open_files(target, label, options)
+    names = source if isinstance(source, list | tuple) else [source]
+    opened.scopes = [scope for name in names for scope in scopes_of(name)]
+    for note in opened.notes:
+        log.warning("%s", note)
+    return opened
+
+
+def _open_files(files: Sequence[DataFile], label: str, options: ReadOptions) -> Source:
+    kind = files[0].format
+    if kind in ("CSV", "Excel"):
+        from tallytree.connectors.csv.excel import SheetPart
+        from tallytree.connectors.csv.files import CsvPart, CsvSource
         from tallytree.connectors.csv.text import CsvOptions
 
-        opened = CsvSource(files, label, CsvOptions(encoding, delimiter, header))
-        for note in opened.notes:
-            log.warning("%s", note)
-    elif kind == "Parquet":
-        opened = FileSource(map(ParquetPart, files), label, {})
-    else:
-        return _open_object(source)
-    opened.scopes = scopes
-    return opened
+        text = CsvOptions(options.get("encoding"), options.get("delimiter"), options.get("header"))
+        sheet = partial(SheetPart, sheet=options.get("sheet"))
+        return CsvSource(files, label, text, sheet if kind == "Excel" else CsvPart)
+    part: type[FilePart] = ParquetPart
+    if kind == "JSON":
+        from tallytree.connectors.duckdb.json_lines import JsonPart as part
+    elif kind == "Arrow":
+        from tallytree.connectors.files.arrow_ipc import ArrowPart as part
+    elif kind == "ORC":
+        from tallytree.connectors.files.orc import OrcPart as part
+    return FileSource(each(part, files, True) if files[0].remote else map(part, files), label, {})
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
     """`isinstance` without the import: nothing can be of a class whose module is not loaded."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _files(source: object) -> tuple[list[DataFile], str, list[str]]:
-    """The files that a source names, if any, what messages call it, and its `scopes`."""
-    names: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
-        return [], f"a {type(source).__name__}", []
-    files = find_files(names)
-    first = files[0]
-    for other in files[1:]:
-        if other.format != first.format or first.format == "DuckDB":
-            raise TallytreeError(
-                f"Cannot read {first.path!r} ({first.format}) and {other.path!r} ({other.format}) "
-                "as one table. Name one DuckDB file, or files of one format, as in '*.parquet'."
-            )
-    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-    return (
-        files,
-        repr(os.fspath(names[0])) + more,
-        [scope for name in names for scope in scopes_of(name)],
-    )
-
-
-def _refuse(label: str, kind: str, **options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise TallytreeError(
-                f"The {name} option is for {kind}, which {label} is not. Leave it out."
-            )
 
 
 def _open_object(source: Any) -> Source:
@@ -127,11 +212,13 @@ def _open_object(source: Any) -> Source:
         return open_polars(source)
     if is_instance(source, "pyarrow.dataset", "Dataset"):
         return DatasetSource(source)
+    if callable(source) and not hasattr(source, "__arrow_c_stream__"):
+        return open_function(source)
     name = type(source).__name__
     if not hasattr(source, "__arrow_c_stream__"):
         raise TallytreeError(
-            f"Cannot read a {name}. Give paths, a DuckDB connection, a data frame or an Arrow "
-            "table or reader."
+            f"Cannot read a {name}. Give paths, an address, a DuckDB connection, a data frame, or "
+            "an Arrow table or reader."
         )
     with explained(f"Cannot read the {name}", "Give a table with named columns.", (Exception,)):
         if isinstance(source, pa.RecordBatch):

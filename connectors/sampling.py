@@ -1,6 +1,7 @@
 """Samples by absolute row position, so that storage does not change which rows are drawn."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from tallytree.connectors.columns import (
     without_large_dictionary,
 )
 from tallytree.connectors.failures import explained
-from tallytree.connectors.source import Request
+from tallytree.connectors.source import Piece, Request
 from tallytree.runtime.arrays import Ints
 
 SAMPLE_BYTES = 32 << 20
@@ -71,6 +72,17 @@ def gather(batches: Iterable[pa.RecordBatch], columns: Columns, request: Request
             chunks = [chunk.cast(kind) for chunk in chunks]
         arrays.append(pa.chunked_array(chunks, kind))
     return pa.Table.from_arrays(arrays, names=list(request.columns))
+
+
+def sample_of(pieces: Sequence[Piece], columns: Columns, request: Request, rows: int) -> pa.Table:
+    """Of pieces that know their rows exactly. Only those that hold sampled rows are read."""
+    sizes = [piece.rows or 0 for piece in pieces]
+    runs, starts = windows(sum(sizes), rows), accumulate(sizes, initial=0)
+    batches = (
+        cut(piece.batches(request), within(runs, start, size))
+        for piece, start, size in zip(pieces, starts, sizes, strict=False)
+    )
+    return gather(chain.from_iterable(batches), columns, request)
 
 
 def _thinned(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -9,12 +9,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 EMPTY_ROWS = "\0empty"
 """The name of a column that marks the rows which hold nothing."""
+
+FILE, ROW = "\0file", "\0row"
+"""The names of columns that say where a row is."""
 
 OPEN_BYTES = 128 << 20
 """For all the pieces that are being read at once."""
@@ -44,6 +48,10 @@ class Piece(ABC):
         """About the memory that reading holds, beside its batches."""
         return len(request.columns) << 19
 
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        """No value of the column lies outside these two, where that is known without reading."""
+        return None
+
     @abstractmethod
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
         """Yield the requested columns, in the request's order, at most `batch_rows` at a time."""
@@ -69,9 +77,19 @@ class Part(ABC):
     resumable: bool = False
     """Whether every read gives the rows in the same order, so that `start` is exact."""
 
+    rows: int | None = None
+    """The row count where it is cheap to know; a hint for progress and sampling."""
+
     def fingerprint(self, columns: Sequence[str]) -> str | None:
-        """A digest of the content, equal for a copy and different after a rewrite."""
+        """A digest of the content, equal for a copy and different after a rewrite.
+
+        That of a table with a log of its changes is LINEAGE@VERSION.
+        """
         return None
+
+    def since(self, fingerprint: str) -> "Part":
+        """The rows that were added after an earlier version of the same lineage."""
+        raise NotImplementedError
 
     @property
     def seal(self) -> str | None:
@@ -81,6 +99,33 @@ class Part(ABC):
     @abstractmethod
     def pieces(self, start: int = 0) -> Sequence[Piece]:
         """The pieces that hold the rows from `start` on."""
+
+
+@dataclass
+class _Numbered(Piece):
+    piece: Piece
+    file: str
+    start: int
+
+    def __post_init__(self) -> None:
+        self.rows, self.portable = self.piece.rows, self.piece.portable
+
+    def open_bytes(self, request: Request) -> int:
+        return self.piece.open_bytes(request)
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        start, file = self.start, pa.array([self.file.encode(errors="replace")], pa.string())
+        for batch in self.piece.batches(request):
+            files = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), file)
+            rows, start = np.arange(start, start + len(batch)), start + len(batch)
+            yield batch.append_column(FILE, files).append_column(ROW, pa.array(rows))
+
+
+def numbered(part: Part) -> Iterator[Piece]:
+    start = 0
+    for piece in part.pieces():
+        yield _Numbered(piece, part.key or "", start)
+        start += piece.rows or 0
 
 
 class Source(ABC):
@@ -113,6 +158,9 @@ class Source(ABC):
     numbered: bool = False
     """Whether a row's position in its part is a lasting way to find it again."""
 
+    where: str | None = None
+    """The condition that its rows meet. Its parts have the keys that they would have without it."""
+
     notes: Sequence[str] = ()
     """One-line remarks for the user on how it is read, such as why a column is text."""
 
@@ -127,6 +175,11 @@ class Source(ABC):
 
         A stream gives its first rows, and gives them again when it is read.
         """
+
+    def numbered_pieces(self) -> Iterator[Piece]:
+        """Their batches also have the columns FILE and ROW."""
+        for part in self.parts:
+            yield from numbered(part)
 
     def read_as(self, readings: Mapping[str, str]) -> None:  # noqa: B027
         """Where a format has to guess, read these columns so if their values allow it."""

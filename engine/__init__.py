@@ -8,6 +8,7 @@ from tallytree.errors import TallytreeError
 if TYPE_CHECKING:
     from tallytree.api import append, inspect, load, merge, summarize
     from tallytree.model import Model, compare
+    from tallytree.pipeline import run
     from tallytree.summary import OTHER, Summary
 
 __all__ = [
@@ -20,10 +21,17 @@ __all__ = [
     "inspect",
     "load",
     "merge",
+    "run",
     "summarize",
 ]
 
-_HOMES = {"Model": "model", "compare": "model", "Summary": "summary", "OTHER": "summary"}
+_HOMES = {
+    "Model": "model",
+    "compare": "model",
+    "Summary": "summary",
+    "OTHER": "summary",
+    "run": "pipeline",
+}
 
 
 def __getattr__(name: str) -> Any:

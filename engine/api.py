@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypedDict, Unpack
 
 from tallytree.builder.builder import SummaryBuilder
 from tallytree.builder.ledger import Contents
@@ -17,10 +17,11 @@ from tallytree.connectors import ReadOptions, Request, Source, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.encoding.planning import ASKED, Names, make_plan
 from tallytree.encoding.sketch import ScaleName
-from tallytree.errors import TallytreeError, listing, no_rows
+from tallytree.errors import TallytreeError, Unreachable, listing, no_rows
 from tallytree.model import Model
 from tallytree.runtime.atomic import check_output, locked
 from tallytree.runtime.keywords import checks_keywords
+from tallytree.runtime.stores import Place, place_of
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.checkpoint import EVERY, Checkpoints
 from tallytree.scan.reading import Progress
@@ -32,6 +33,27 @@ from tallytree.storage.summaries import load_state, save_state, state_from
 from tallytree.summary import Summary
 
 log = logging.getLogger("tallytree")
+
+
+class SummaryOptions(TypedDict, total=False):
+    """The options of `summarize` that `run` passes on."""
+
+    columns: Names
+    exclude: Names
+    categorical: Names
+    numeric: Names
+    profile: Names
+    weight: str | None
+    weight_kind: WeightKind | None
+    column_weights: Mapping[str, float] | None
+    watermark: str | None
+    memory: str | int
+    max_leaves: int | None
+    rule: RuleName
+    scale: ScaleName
+    branching: int | None
+    leaf_size: int | None
+    checkpoint_every: float
 
 
 @checks_keywords
@@ -53,12 +75,12 @@ def inspect(
 
     Parameters
     ----------
-    source : path, data frame, Arrow object or DuckDB connection
+    source : path, address, data frame, Arrow object or connection
         The rows, as for `tallytree.summarize`.
     columns, exclude, categorical, numeric, profile, weight, weight_kind, column_weights, watermark
         As for `tallytree.summarize`.
     **reading
-        `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
+        How to read the source, as for `tallytree.summarize`.
 
     Returns
     -------
@@ -118,9 +140,10 @@ def summarize(
 
     Parameters
     ----------
-    source : path, data frame, Arrow object or DuckDB connection
-        Parquet or CSV files (a path, folder, glob or list), a DuckDB file, connection or
-        relation, a pandas or polars frame, or an Arrow table, dataset or stream.
+    source : path, address, data frame, Arrow object or connection
+        Files (a path, folder, glob or list, here or in an object store), a Delta or Iceberg
+        table, a DuckDB, SQLite or PostgreSQL database, a pandas or polars frame, an Arrow table,
+        dataset or stream, or a function that returns a fresh Arrow reader.
     columns : str or list of str, optional
         Use only these columns, and those that the options below name.
     exclude : str or list of str, optional
@@ -163,8 +186,9 @@ def summarize(
     progress : callable, optional
         Called with the rows done, and the rows in all or None.
     **reading
-        `table` or `query` chooses the rows of a DuckDB database. `encoding`, `delimiter` and
-        `header` describe CSV files.
+        `where`, a condition in SQL, chooses rows. `table` or `query` chooses those of a database;
+        a `query` of anything else reads the table `data`. `version` is that of a Delta or Iceberg
+        table, and `sheet` that of a workbook. `encoding`, `delimiter` and `header` describe CSV.
 
     Returns
     -------
@@ -186,7 +210,7 @@ def summarize(
     """
     leaves = MAX_LEAVES if max_leaves is None else max_leaves
     settings = Settings(parse_memory(memory), leaves, rule, scale, branching, leaf_size)
-    path = None if checkpoint is None else Path(checkpoint).expanduser()
+    path = None if checkpoint is None else place_of(checkpoint)
     if resume and path is None:
         raise TallytreeError("resume=True needs the file to go on from, as checkpoint=.")
     with ExitStack() as stack:
@@ -210,7 +234,7 @@ def summarize(
         _check_usable(plan, opened)
         resumed = None
         # A file that is there already is replaced only by a whole summary.
-        aside = path and path.with_name(f".{path.name}.unfinished")
+        aside = path and path.parent / f".{path.name}.unfinished"
         saved = aside if aside and aside.exists() else path
         if saved and resume and saved.exists():
             start, resumed = load_state(saved)
@@ -252,12 +276,12 @@ def append(
     ----------
     path : path
         The summary's file.
-    source : path, data frame, Arrow object or DuckDB connection
+    source : path, address, data frame, Arrow object or connection
         The rows, as for `tallytree.summarize`.
     threads, executor, checkpoint_every, resume, progress
         As for `tallytree.summarize`.
     **reading
-        `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
+        How to read the source, as for `tallytree.summarize`.
 
     Returns
     -------
@@ -270,7 +294,7 @@ def append(
     >>> tt.append("sales.tally", "january.parquet").n_rows
     3000
     """
-    path = Path(path)
+    place = place_of(path)
     with open_source(source, **reading) as opened, ThreadPool(threads) as thread_pool, locked(path):
         start, resumed = load_state(path)
         check_output(path, overwrite=True, inputs=opened.paths)
@@ -279,11 +303,11 @@ def append(
         if resumed and not resume:
             log.warning("Dropped an unfinished append; --resume would have gone on from it.")
         run = Run(start, opened, thread_pool, resumed if resume else None)
-        with Checkpoints(path, start, checkpoint_every) as saver:
+        with Checkpoints(place, start, checkpoint_every) as saver:
             try:
                 state = run.finish(executor, progress, saver)
-            except TallytreeError:
-                if saver.written:
+            except TallytreeError as error:
+                if saver.written and not isinstance(error, Unreachable):
                     save_state(path, start)
                 raise
             if resumed or not run.nothing_new:
@@ -361,7 +385,7 @@ def _check_usable(plan: Plan, source: Source) -> None:
 
 
 def _check_resumable(
-    path: Path,
+    path: Place,
     saved: State,
     run: Unfinished | None,
     settings: Settings,
@@ -403,7 +427,7 @@ def _check_resumable(
         )
 
 
-def _unfinished(path: str | Path, start: State, run: Unfinished) -> TallytreeError:
+def _unfinished(path: str | Place, start: State, run: Unfinished) -> TallytreeError:
     command = "append" if start.n_rows else "summarize"
     return TallytreeError(
         f"{str(path)!r} is unfinished: it stopped after {run.builder.position:,} rows. "

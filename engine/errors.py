@@ -1,12 +1,37 @@
 """The one error that users can cause, and the wording that its messages share."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable
+from importlib import import_module
 from numbers import Integral
+from typing import Any
+
+_PASSWORD = re.compile(r"(?<=://)([^:/@\s]*):\S*(?=@)")
+_TOKEN = re.compile(r"(?i)([?&][\w.-]*(?:password|sig|signature|token|key|credential)=)[^&\s'\"]+")
+
+
+def without_secrets(text: str) -> str:
+    """Without the passwords and tokens of any addresses in it."""
+    return _TOKEN.sub(r"\1...", _PASSWORD.sub(r"\1", text))
 
 
 class TallytreeError(Exception):
     """Bad input. The message is one line that names the cause and the cure."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+def needed(module: str, extra: str, purpose: str) -> Any:
+    """Import a library that is not installed by default."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise TallytreeError(
+            f"{purpose} needs the {extra} extra. In tallytree's folder, run: "
+            f'pip install ".[{extra}]"'
+        ) from None
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:
@@ -51,6 +76,10 @@ def one_of(name: str, value: object, options: Collection[str]) -> str:
         wanted = f"{name} must be one of {listing(options, 20)}, not {value!r}."
         raise TallytreeError(f"{wanted} {_suggestion(value, options)}".rstrip())
     return value
+
+
+class Unreachable(TallytreeError):
+    """A store or server failed, so the same run may succeed later, and keeps its checkpoint."""
 
 
 class BrokenInvariant(TallytreeError):

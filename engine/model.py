@@ -176,7 +176,7 @@ class Model:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         **options
             `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
@@ -211,7 +211,7 @@ class Model:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         **options
             `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
@@ -254,14 +254,14 @@ class Model:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
-        output : path or DuckDB connection
-            A Parquet file; with `output_table`, a DuckDB database; with `executor`, a folder.
+        output : path, address or DuckDB connection
+            A Parquet file; with `output_table`, DuckDB or PostgreSQL; with `executor`, a folder.
         keep : str or list of str, optional
             Columns of the source to write beside `cluster`.
         output_table : str, optional
-            The DuckDB table to write.
+            The table to write.
         names, confidence : bool, default False
             Add the segment's name, or how sure the label is from 0 to 1.
         outlier_score : bool, default False
@@ -313,7 +313,7 @@ class Model:
                 )
             elif output_table is None:
                 done = write_remotely(
-                    segments, opened, wanted, Path(output), overwrite, executor, progress
+                    segments, opened, wanted, output, overwrite, executor, progress
                 )
             else:
                 raise TallytreeError(
@@ -339,7 +339,7 @@ class Model:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         passes : int, optional
             The most steps. By default 4, or 200 for a source small enough to keep in memory.
@@ -367,7 +367,7 @@ class Model:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         **options
             `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
@@ -394,7 +394,7 @@ class Model:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         label : str, optional
             A column of classes.
@@ -428,7 +428,7 @@ class Model:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         **options
             `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.

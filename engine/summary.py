@@ -154,7 +154,10 @@ class Summary:
             "plan": [vars(column).copy() for column in self.plan.columns],
             "pooled": self.pooled,
             "watermark": state.watermark and {state.plan.watermark: str(state.watermark.high[0])},
-            "inputs": [{"key": record.key, "rows": record.rows} for record in state.ledger],
+            "inputs": [
+                {"key": r.key, "rows": r.rows} | ({"where": r.where} if r.where else {})
+                for r in state.ledger
+            ],
         }
 
     def _all_leaves(self) -> Leaves:
@@ -290,12 +293,12 @@ class Summary:
 
         Parameters
         ----------
-        source : path, data frame, Arrow object or DuckDB connection
+        source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         threads, executor, progress
             As for `tallytree.summarize`.
         **reading
-            `table`, `query`, `encoding`, `delimiter` and `header`, as for `tallytree.summarize`.
+            How to read the source, as for `tallytree.summarize`.
 
         Returns
         -------

@@ -50,6 +50,12 @@ def summarize_all(clock: Clock, path: str, threads: int | None = None) -> Facts:
         return {"rows": tt.summarize(path, columns=names, categorical=keys, threads=threads).n_rows}
 
 
+def summarize_source(clock: Clock, path: str, source: str | None = None) -> Facts:
+    """The same rows as in `path`, from somewhere else."""
+    with clock():
+        return {"rows": tt.summarize(source or path, exclude=None if source else "truth").n_rows}
+
+
 def run_command(clock: Clock, path: str) -> Facts:
     from tallytree.cli.main import execute
 

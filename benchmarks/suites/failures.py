@@ -21,7 +21,7 @@ from benchmarks import page
 from benchmarks.bench import Bench
 from benchmarks.tables import Planted
 from tallytree.cli.main import execute
-from tallytree.cli.pipeline import OUTPUTS
+from tallytree.pipeline import OUTPUTS
 
 OLD, NEW = Planted("mixed", 20_000, 1), Planted("mixed", 60_000, 2)
 TABLES = (OLD, NEW)

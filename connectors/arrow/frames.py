@@ -1,14 +1,14 @@
 """Data frames as Arrow tables, a column at a time, so that a bad column spoils only itself."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.connectors.arrow.tables import TableSource
-from tallytree.connectors.failures import cause_of
+from tallytree.connectors.arrow.tables import ReopenedSource, TableSource
+from tallytree.connectors.failures import cause_of, explained
 
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
@@ -20,6 +20,21 @@ def open_pandas(frame: Any) -> TableSource:
 
 def open_polars(frame: Any) -> TableSource:
     return _open(((series.name, series) for series in frame), _from_polars, "the polars DataFrame")
+
+
+def open_lazy(frame: Any, where: str | None) -> ReopenedSource:
+    """A polars LazyFrame, which streams only the needed columns, and filters by itself."""
+    label, polars = "the polars LazyFrame", sys.modules["polars"]
+
+    def read(names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        chosen = frame.select(polars.nth([schema.get_field_index(name) for name in names]))
+        for part in chosen.collect_batches(chunk_size=16_384):
+            yield from pa.RecordBatchReader.from_stream(part)
+
+    with explained(f"Cannot read {label}", "Check that it can be collected.", (Exception,)):
+        frame = frame if where is None else frame.filter(polars.sql_expr(where))
+        schema = pa.table(polars.DataFrame(schema=frame.collect_schema())).schema
+    return ReopenedSource(read, schema, label)
 
 
 def _open(

@@ -19,6 +19,7 @@ from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
 from tallytree.errors import TallytreeError
 
 _PIECE_ROWS = 1 << 19
+_REACH = 1_000_000  # The first rows, among which a sample is spread if all must be computed.
 _BEGUN: "WeakKeyDictionary[Any, _Progress]" = WeakKeyDictionary()
 """How far each stream has been read. Opened again, it would pass for one with fewer rows."""
 
@@ -130,6 +131,59 @@ class DatasetSource(_ArrowSource):
             batch_readahead=1,
             fragment_readahead=1,
         )
+
+
+class ReopenedSource(_ArrowSource):
+    """Rows that a function gives anew for each pass. It is told which columns are needed."""
+
+    def __init__(
+        self,
+        read: Callable[[Sequence[str]], Iterable[pa.RecordBatch]],
+        schema: pa.Schema,
+        label: str,
+    ) -> None:
+        super().__init__(schema, label, {})
+        self._read, self._counts = read, set[int]()
+
+    def pieces(self, start: int = 0) -> list[Piece]:
+        return [self._piece(lambda r: cut(self._pass(r), [range(start, sys.maxsize)]), None)]
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        first = self._read(self.schema.names[:1])
+        with self._reading():
+            total = sum(map(len, cut(first, [range(_REACH)])))
+        batches = cut(self._conformed(self._pass(request), request), windows(total, rows))
+        return gather(batches, self._columns, request)
+
+    def _pass(self, request: Request) -> Iterator[pa.RecordBatch]:
+        rows = 0
+        for batch in self._read(request.columns or self.schema.names[:1]):
+            rows += len(batch)
+            yield batch
+        self._counts.add(rows)
+        if len(self._counts) > 1:
+            raise TallytreeError(
+                f"{self.label} gave {min(self._counts):,} rows in one pass and "
+                f"{max(self._counts):,} in another. It must give the same rows each time."
+            )
+
+
+def open_function(function: Callable[[], Any]) -> ReopenedSource:
+    def reader() -> pa.RecordBatchReader:
+        stream = function()
+        if stream is last[0] and isinstance(stream, pa.RecordBatchReader):
+            raise TallytreeError("The function gave the same reader twice. Open a new one in it.")
+        last[0] = stream
+        return pa.RecordBatchReader.from_stream(stream)
+
+    def read(_: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        yield from reader()
+
+    last = [None]
+    cure = "It must take no arguments, and return an Arrow reader."
+    with explained("Cannot read the function's rows", cure, (Exception,)):
+        schema = reader().schema
+    return ReopenedSource(read, schema, "the function's rows")
 
 
 class StreamSource(_ArrowSource):

@@ -1,9 +1,7 @@
 """CSV files as a source. Opening reads each once, to count its rows and settle its types."""
 
-import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,10 +10,10 @@ from tallytree.connectors.columns import rows_per_batch
 from tallytree.connectors.csv.readings import TEXT, Evidence, converted, type_of
 from tallytree.connectors.csv.survey import filled, survey
 from tallytree.connectors.csv.text import CsvOptions, CsvText
-from tallytree.connectors.files.discovery import DataFile, refuse_foreign
+from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.files.parts import FilePart, FileSource
 from tallytree.connectors.sampling import cut
-from tallytree.connectors.source import EMPTY_ROWS, LocalPiece, Piece, Request
+from tallytree.connectors.source import EMPTY_ROWS, Request
 
 _WRITTEN = "\0as written: "
 """Starts the names of further columns, which only those who ask for them see."""
@@ -27,9 +25,12 @@ class CsvPart(FilePart):
     ) -> None:
         super().__init__(found)
         with self.reading():
-            refuse_foreign(self.key)
-            self.text = CsvText.of(found, options)
+            self.text = self.as_text(options)
             self.rows, self.notes = survey(self.text, evidence, vouched=options.header is not None)
+
+    def as_text(self, options: CsvOptions) -> CsvText:
+        self.found.refuse_foreign()
+        return CsvText.of(self.found, options)
 
     def settle(self, readings: Mapping[str, str]) -> None:
         """Take the readings that suit every file of the source."""
@@ -42,14 +43,9 @@ class CsvPart(FilePart):
         fields = [(name, type_of(reading)) for name, (_, reading) in self._readings.items()]
         self.schema = pa.schema([*fields, (EMPTY_ROWS, pa.bool_())])
 
-    def pieces(self, start: int = 0) -> list[Piece]:
-        # One piece: a quoted line break leaves no safe place to start but the top.
-        return [LocalPiece(partial(self.rows_at, runs=[range(start, sys.maxsize)]))]
-
     def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
         names = self.stored(request)
-        self.check_unchanged()
-        with self.reading():
+        with self.unchanging():
             for text in cut(self._batches(EMPTY_ROWS in names, rows_per_batch(request)), runs):
                 arrays = [
                     text.columns[-1] if name == EMPTY_ROWS else converted(text[j], reading)
@@ -57,7 +53,6 @@ class CsvPart(FilePart):
                     for j, reading in [self._readings.get(name, (0, TEXT))]
                 ]
                 yield self.complete(pa.record_batch(arrays, names) if names else text, request)
-        self.check_unchanged()
 
     def _batches(self, with_empty: bool, size: int) -> Iterator[pa.RecordBatch]:
         for columns in self.text.chunks():
@@ -72,9 +67,15 @@ class CsvPart(FilePart):
 class CsvSource(FileSource):
     has_empty_rows = True
 
-    def __init__(self, files: Sequence[DataFile], label: str, options: CsvOptions) -> None:
+    def __init__(
+        self,
+        files: Sequence[DataFile],
+        label: str,
+        options: CsvOptions,
+        part: Callable[..., CsvPart] = CsvPart,
+    ) -> None:
         self._evidence: dict[str, Evidence] = defaultdict(Evidence)
-        self._files = [CsvPart(file, options, self._evidence) for file in files]
+        self._files = [part(file, options, self._evidence) for file in files]
         self.notes = [note for part in self._files for note in part.notes]
         every, delimiter = self._evidence.values(), self._files[0].text.delimiter
         self._chosen = {name: own.choose(every, delimiter) for name, own in self._evidence.items()}

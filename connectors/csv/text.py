@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tallytree.connectors.columns import refuse_duplicates
-from tallytree.connectors.files.discovery import DataFile
+from tallytree.connectors.files.formats import DataFile
 from tallytree.errors import TallytreeError
 
 _HEAD_LINES = 200
@@ -33,7 +33,9 @@ class CsvOptions(NamedTuple):
 
 @contextmanager
 def _opened(found: DataFile, encoding: str | None) -> Iterator[TextIO]:
-    with pa.input_stream(found.path, found.compression) as raw:
+    with pa.input_stream(
+        found.open(), found.compression, 2 * _CHUNK if found.remote else None
+    ) as raw:
         buffered = io.BufferedReader(raw)
         name = encoding or json.detect_encoding(buffered.peek(4)[:4])  # By its byte order mark.
         try:

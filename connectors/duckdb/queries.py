@@ -1,4 +1,4 @@
-"""DuckDB tables, views and queries as sources."""
+"""DuckDB tables, views and queries as sources, and queries of other sources."""
 
 import glob
 import json
@@ -6,12 +6,14 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from itertools import product
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
+from tallytree.connectors.columns import value_type
 from tallytree.connectors.duckdb.catalog import Catalog, Entry
 from tallytree.connectors.duckdb.database import (
     DUCKDB_ERRORS,
@@ -24,6 +26,7 @@ from tallytree.connectors.duckdb.database import (
 from tallytree.connectors.duckdb.relations import Opener, RelationSource
 from tallytree.connectors.duckdb.table import StoredSource
 from tallytree.connectors.failures import explained
+from tallytree.connectors.source import Request, Source
 from tallytree.errors import TallytreeError
 
 _ORDERED_STEPS = {"PROJECTION", "FILTER", "SEQ_SCAN", "READ_PARQUET", "PARQUET_SCAN"}
@@ -44,17 +47,65 @@ def open_relation(relation: Relation) -> RelationSource:
     return source
 
 
-def open_database(database: Database, table: str | None, query: str | None) -> RelationSource:
+class _Rows:
+    """Some columns of a source, as a stream that starts again for each query."""
+
+    def __init__(self, source: Source, names: list[str]) -> None:
+        self._source, self._request = source, Request(tuple(names))
+        self._schema = pa.schema([(n, value_type(source.schema.field(n).type)) for n in names])
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        pieces = (piece for part in self._source.parts for piece in part.pieces())
+        batches = (b.cast(self._schema) for piece in pieces for b in piece.batches(self._request))
+        return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
+
+
+def open_query_on(rows: Source, query: str, where: str | None) -> RelationSource:
+    """A query of the table `data`, which holds the rows of a source that it then owns."""
+    if not rows.rereadable:
+        raise TallytreeError("A query needs rows that can be read twice, and this is a stream.")
+    label = f"the query on {rows.label}"
+    with closing(Database.open(":memory:", writable=True)) as scratch:
+        text = _single_select(scratch.connection, query)
+    sql = text if where is None else f"SELECT * FROM ({text}\n) WHERE {where}\n"
+    # DuckDB cannot tell a stream which columns it needs.
+    every = re.search(r"(?i)(?<!\()\*|^\s*from\b|\(\s*from\b|columns\s*\(|\bnatural\b|pivot", text)
+    names = [n for n in rows.schema.names if every or n.lower().replace('"', '""') in text.lower()]
+    table = _Rows(rows, names or rows.schema.names[:1])
+
+    @contextmanager
+    def opener(columns: int) -> Iterator[Relation]:
+        with (
+            closing(Database.open(":memory:", writable=True)) as database,
+            database.cursor(_JOIN_MEGABYTES + math.ceil(columns * _COLUMN_MEGABYTES)) as cursor,
+        ):
+            yield cursor.register("data", table).sql(sql)
+
+    with (
+        explained(f"Cannot read {label}", "Its rows are the table `data`.", DUCKDB_ERRORS),
+        opener(0),
+    ):
+        source = RelationSource(opener, label, rows.close)
+    source.paths, source.keeps_order = rows.paths, rows.ordered
+    source.key = rows.parts[0].key and f"{rows.parts[0].key}::query {text}"
+    return source
+
+
+def open_database(
+    database: Database, table: str | None, query: str | None, where: str | None
+) -> RelationSource:
     """A table, view or query of the database, which the source then owns."""
     try:
         with querying(database.label):
-            return _open(database, table, query)
+            return _open(database, table, query, where)
     except BaseException:
         database.close()
         raise
 
 
-def _open(database: Database, table: str | None, query: str | None) -> RelationSource:
+def _open(
+    database: Database, table: str | None, query: str | None, where: str | None
+) -> RelationSource:
     connection = database.connection
     catalog = Catalog(connection, database.label)
     if query is None:
@@ -66,7 +117,9 @@ def _open(database: Database, table: str | None, query: str | None) -> RelationS
         entry, sql = None, _single_select(connection, query)
         label = f"the query on {database.label}"
         path, name = catalog.paths[catalog.database], f"query {sql}"
-    stored = entry if entry and not entry.is_view else None
+    if where is not None:
+        sql = f"SELECT * FROM ({sql}\n) WHERE {where}\n"
+    stored = entry if entry and not entry.is_view and where is None else None
 
     with querying(label):
         scan = stored is not None or _is_plain_scan(connection, sql)

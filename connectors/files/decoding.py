@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallytree.connectors.columns import is_text
+from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.source import OPEN_BYTES
 from tallytree.runtime.arrays import memory_pool
 
@@ -44,10 +45,10 @@ class Footer:
         return pq.read_metadata(pa.BufferReader(renamed))
 
 
-@lru_cache(maxsize=2)
-def footer_of(path: str, stamp: tuple[int, int]) -> Footer:
+@lru_cache(maxsize=6)
+def footer_of(found: DataFile, stamp: tuple[int, int]) -> Footer:
     """The last footers are kept, or a file of n row groups would parse its footer n times."""
-    with pa.OSFile(path) as handle:
+    with found.open() as handle:
         file = pq.ParquetFile(handle, coerce_int96_timestamp_unit=_INT96_UNIT)
         leaves: dict[str, list[int]] = {}
         for index, (name, *_) in enumerate(file.reader.column_paths):
@@ -74,13 +75,21 @@ def open_bytes(chunks: Chunks) -> int:
     return 4 * words + 2 * min(rest, _PAGE_BYTES)
 
 
+def fetched_bytes(columns: dict[str, Chunks]) -> int:
+    """Of all the chunks, or 0 if they are too large to be held at once."""
+    size = sum(chunk.total_compressed_size for chunks in columns.values() for chunk in chunks)
+    return int(size) if size <= OPEN_BYTES // 2 else 0
+
+
 @dataclass(frozen=True)
 class Decoder:
-    path: str
+    found: DataFile
     footer: Footer
     groups: Sequence[int]
     batch_rows: int
     in_parallel: bool
+    prefetch: bool
+    """Whether to fetch the chunks whole, which takes a store far fewer requests."""
 
     def batches(self, sizes: dict[str, int], coded: Collection[str]) -> Iterator[pa.RecordBatch]:
         """`sizes` gives the `open_bytes` of each column. Those that do not fit together are
@@ -107,14 +116,15 @@ class Decoder:
             and name not in coded
             for name in names
         )
-        with pa.OSFile(self.path) as handle:
+        with self.found.open() as handle:
             leaves = [leaf for name in names for leaf in footer.leaves[name]]
+            fetched = self.prefetch and bool(fetched_bytes(footer.chunks(self.groups, names)))
             reader = pq.ParquetReader(memory_pool())
             reader.open(
                 handle,
                 metadata=footer.without_arrow_schema if forced else footer.metadata,
                 read_dictionary=[footer.leaves[name][0] for name in names if name in coded],
-                pre_buffer=False,
+                pre_buffer=fetched,
                 coerce_int96_timestamp_unit=_INT96_UNIT,
                 buffer_size=max(_BUFFER_BYTES // max(len(leaves), 8), 4096),
                 page_checksum_verification=True,

@@ -4,8 +4,10 @@ import sys
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, chain
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,10 +18,11 @@ from tallytree.connectors.files.decoding import (
     Decoder,
     Footer,
     dictionary_bytes,
+    fetched_bytes,
     footer_of,
     open_bytes,
 )
-from tallytree.connectors.files.discovery import DataFile
+from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.files.parts import FilePart
 from tallytree.connectors.sampling import SAMPLE_BYTES, cut, within
 from tallytree.connectors.source import Piece, Request
@@ -27,6 +30,7 @@ from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import memory_pool
 
 _PIECE_ROWS = 65_536  # Smaller row groups are joined into runs of up to this many rows.
+_GLANCE_ROWS = 64  # Who asks for such small batches wants only the first.
 _DICTIONARY_VALUES = 100_000  # For each column.
 _DICTIONARY_BYTES = 16 << 20  # For all columns together.
 
@@ -44,7 +48,7 @@ class ParquetPart(FilePart):
         self.rows = sum(self._group_rows)
 
     def footer(self) -> Footer:
-        return footer_of(self.key, self.stamp)
+        return footer_of(self.found, self.stamp)
 
     def tail_bytes(self) -> int:
         return self._footer_bytes + 8  # Its length and the magic follow the footer.
@@ -121,13 +125,15 @@ class ParquetPiece(Piece):
     def stored_batches(self, request: Request) -> Iterator[pa.RecordBatch]:
         """The columns as the file has them."""
         names = self.part.stored(request)
-        self.part.check_unchanged()
-        with self.part.reading():
+        with self.part.unchanging():
             footer = self.part.footer()
             chunks = footer.chunks(self.groups, names)
             stored_bytes = sum(c.total_uncompressed_size for cs in chunks.values() for c in cs)
             size = rows_per_batch(request, stored_bytes / (self.skip + self.rows))
-            decoder = Decoder(self.part.key, footer, self.groups, size, request.in_parallel)
+            found, whole = self.part.found, request.batch_rows > _GLANCE_ROWS
+            decoder = Decoder(
+                found, footer, self.groups, size, request.in_parallel, found.remote and whole
+            )
             sizes = {name: open_bytes(own) for name, own in chunks.items()}
             pages = {
                 name: dictionary_bytes(chunks[name])
@@ -164,7 +170,19 @@ class ParquetPiece(Piece):
     def open_bytes(self, request: Request) -> int:
         with self.part.reading():
             chunks = self.part.footer().chunks(self.groups, self.part.stored(request))
-            return sum(map(open_bytes, chunks.values()))
+            return sum(map(open_bytes, chunks.values())) + self.part.found.remote * fetched_bytes(
+                chunks
+            )
+
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        if self.part.schema.get_field_index(name) < 0:
+            return self.part.bounds(name)
+        with self.part.reading():
+            found = [c.statistics for c in self.part.footer().chunks(self.groups, [name])[name]]
+            if all(own is not None and own.has_min_max for own in found):
+                with suppress(ValueError, OverflowError):  # Python cannot hold every time.
+                    return min(own.min for own in found), max(own.max for own in found)
+        return None
 
 
 def _check_text(batch: pa.RecordBatch, names: list[str], path: str) -> None:

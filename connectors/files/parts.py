@@ -2,20 +2,22 @@
 
 import hashlib
 import os
+import sys
 from abc import abstractmethod
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import xxhash
 
-from tallytree.connectors.columns import Columns, common_type
-from tallytree.connectors.failures import explained
-from tallytree.connectors.files.discovery import DataFile
-from tallytree.connectors.sampling import gather, windows, within
-from tallytree.connectors.source import Part, Request, Source
+from tallytree.connectors.columns import Columns, common_type, rows_per_batch
+from tallytree.connectors.files.formats import DataFile
+from tallytree.connectors.sampling import cut, gather, windows, within
+from tallytree.connectors.source import Part, Piece, Request, Source
 from tallytree.errors import TallytreeError
 
 _DIGESTED_BYTES = 4 << 20
@@ -33,6 +35,9 @@ class FilePart(Part):
     columns: Columns
     """The columns of the whole source, which sets them once it has seen every file."""
 
+    variant = ""
+    """Which of the file's tables this is, if it has several."""
+
     def __init__(self, found: DataFile) -> None:
         self.key = found.path
         self.found, self._opener = found, os.getpid()
@@ -42,6 +47,13 @@ class FilePart(Part):
     @abstractmethod
     def rows_at(self, request: Request, runs: Sequence[range]) -> Iterable[pa.RecordBatch]:
         """The rows at these positions in the file."""
+
+    def pieces(self, start: int = 0) -> Sequence[Piece]:
+        """One, for a format that has no safe place to start but the top."""
+        return [_Rest(self, start)]
+
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        return (self.partition[name],) * 2 if name in self.partition else None
 
     def blank(self, names: Collection[str]) -> Collection[str]:
         """Those of these columns that are known to hold only nulls, whatever their type."""
@@ -58,20 +70,29 @@ class FilePart(Part):
         return {name: value for name, value in folders if self.schema.get_field_index(name) < 0}
 
     @property
-    def seal(self) -> str:
+    def seal(self) -> str | None:
+        if self.found.remote:
+            return None
         with self.reading():
-            status = Path(self.key).stat()
+            status = Path(self.found.path).stat()
         return repr(
             (*self.stamp, status.st_ctime_ns, status.st_ino, sorted(self.partition.items()))
         )
 
     def fingerprint(self, columns: Sequence[str]) -> str:
-        """A digest of some runs of bytes, which is what format version 1 kept, and one of all."""
-        self.check_unchanged()
+        """A digest of some runs of bytes, which is what format version 1 kept, and one of all.
+
+        An object is known by its size and its ETag, and so need not be fetched twice.
+        """
         size, whole = self.stamp[0], xxhash.xxh3_128()
         digest = hashlib.sha256(repr((size, sorted(self.partition.items()))).encode())
+        digest.update(self.variant.encode())
+        if self.found.remote:
+            digest.update(repr(self.stamp).encode())
+            return digest.hexdigest()[:32]
+        self.check_unchanged()
         runs = windows(size, _DIGESTED_BYTES, _DIGESTED_RUNS)
-        with self.reading(), Path(self.key).open("rb") as file:
+        with self.reading(), Path(self.found.path).open("rb") as file:
             while block := file.read(1 << 20):
                 whole.update(block)
             for run in [*runs, range(size - self.tail_bytes(), size)]:
@@ -80,19 +101,29 @@ class FilePart(Part):
         return f"{digest.hexdigest()[:32]}:{whole.hexdigest()}"
 
     def reading(self) -> AbstractContextManager[None]:
-        return explained(
-            f"Cannot read {self.key!r} as {self.found.format}",
-            "Check that the file is whole and readable, or write it again.",
-        )
+        return self.found.reading()
 
     def check_unchanged(self) -> None:
         with self.reading():
-            # Another machine's view of a shared disk can have coarser times.
-            (size, time), (old_size, old_time) = self._stamp(), self.stamp
-            if size != old_size or abs(time - old_time) > (os.getpid() != self._opener) * 2 * 10**9:
-                raise TallytreeError(
-                    f"{self.key!r} changed while it was being read. Run again once it is complete."
-                )
+            (size, mark), (old_size, old_mark) = self._stamp(), self.stamp
+        # Another machine's view of a shared disk can have coarser times.
+        slack = 2 * 10**9 * (os.getpid() != self._opener and not self.found.remote)
+        if size != old_size or abs(mark - old_mark) > slack:
+            raise TallytreeError(
+                f"{self.key!r} changed while it was being read. Run again once it is complete."
+            )
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """Around a read. A file that is replaced meanwhile would pass for a damaged one."""
+        self.check_unchanged()
+        try:
+            with self.reading():
+                yield
+        except TallytreeError:
+            self.check_unchanged()
+            raise
+        self.check_unchanged()
 
     def stored(self, request: Request) -> list[str]:
         """The requested columns that have to be read from the file."""
@@ -110,8 +141,43 @@ class FilePart(Part):
         return self.columns.conform(arrays, batch.num_rows, request)
 
     def _stamp(self) -> tuple[int, int]:
-        status = os.stat(self.key)  # noqa: PTH116
-        return status.st_size, status.st_mtime_ns
+        """The size, and a file's time or a hash of an object's ETag."""
+        if not self.found.remote:
+            status = os.stat(self.found.path)  # noqa: PTH116
+            return status.st_size, status.st_mtime_ns
+        with self.found.open() as file:
+            facts = {name.lower(): value for name, value in file.metadata().items()}
+            return file.size(), xxhash.xxh3_128_intdigest(facts.get("etag") or repr(facts).encode())
+
+
+@dataclass
+class _Rest(Piece):
+    part: FilePart
+    start: int
+
+    def __post_init__(self) -> None:
+        self.rows = self.part.rows - self.start
+
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        return self.part.bounds(name)
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        yield from self.part.rows_at(request, [range(self.start, sys.maxsize)])
+
+
+class StreamedPart(FilePart):
+    """A file that a library reads from its start."""
+
+    @abstractmethod
+    def read(self, names: list[str], batch_rows: int) -> Iterable[pa.RecordBatch]:
+        """Batches that have at least these of the stored columns."""
+
+    def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
+        names, size = self.stored(request), rows_per_batch(request)
+        with self.unchanging():
+            for batch in cut(self.read(names, size), runs):
+                for start in range(0, len(batch), size):
+                    yield self.complete(batch.slice(start, size), request)
 
 
 class FileSource(Source):
@@ -129,7 +195,7 @@ class FileSource(Source):
             if self.parts and part.schema.equals(self.parts[-1].schema):
                 part.schema = self.parts[-1].schema
             self.parts.append(part)
-        self.paths = [part.key for part in self.parts]
+        self.paths = [part.found.path for part in self.parts]
         self.rows = sum(part.rows for part in self.parts)
         # A file without rows has no say: writers give its columns arbitrary types.
         self.schema, conflicts = _unite(

@@ -13,10 +13,11 @@ from tallytree.connectors.duckdb.catalog import Catalog, Entry
 from tallytree.connectors.duckdb.database import DUCKDB_ERRORS, Connection, Database
 from tallytree.connectors.duckdb.relations import RelationSource
 from tallytree.connectors.failures import explained
-from tallytree.connectors.files.discovery import is_duckdb
+from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.source import Source
 from tallytree.errors import TallytreeError
 from tallytree.runtime.atomic import check_output, locked, replacing
+from tallytree.runtime.stores import is_remote
 
 _INCOMING = "tallytree_incoming"
 _COLUMN_MEGABYTES = 16  # A row group is held until it is full, then compressed.
@@ -80,11 +81,13 @@ def _opened(target: Any) -> Iterator[Database]:
     if isinstance(target, Connection):
         yield Database.of(target, writable=True)
         return
+    if is_remote(target):
+        raise TallytreeError("A DuckDB file cannot be written in a store. Write a Parquet file.")
     check_output(target, overwrite=True)
     path, label = Path(target).expanduser(), repr(os.fspath(target))
     if path.exists():
         # DuckDB would open a Parquet or CSV file as a database in memory, and lose the table.
-        if not is_duckdb(path):
+        if DataFile.at(str(path), {}).format != "DuckDB":
             raise TallytreeError(f"{label} is not a DuckDB file. Choose another path.")
         with closing(Database.open(str(path.absolute()), writable=True)) as database:
             yield database

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tallytree.connectors.columns import refuse_duplicates, value_type
+from tallytree.connectors.databases.connections import is_postgres
 from tallytree.connectors.opening import is_instance
 from tallytree.connectors.sinks.parquet import parquet_sink
 from tallytree.connectors.sinks.sink import Sink
@@ -25,18 +26,24 @@ def open_sink(
     overwrite: bool = True,
     source: Source | None = None,
 ) -> AbstractContextManager[Sink]:
-    """Write to a Parquet path, or to `table` of a DuckDB path or connection.
+    """Write to a Parquet path, or to `table` of a DuckDB path or connection, or of PostgreSQL.
 
     The output is committed when the block ends without an exception. It never replaces what
     `source` reads. To write into the source's own DuckDB file, open that with `writable=True`.
     """
     refuse_duplicates(schema.names, "The output")
-    plain = pa.schema([(column.name, value_type(column.type)) for column in schema])
+    plain = pa.schema([c.with_type(value_type(c.type)).with_nullable(True) for c in schema])
     connection = is_instance(target, "duckdb", "DuckDBPyConnection")
     if not connection and not isinstance(target, str | os.PathLike):
         raise TallytreeError(
             f"Cannot write to a {type(target).__name__}. Give a path or a DuckDB connection."
         )
+    if is_postgres(target):
+        from tallytree.connectors.sinks.postgres import postgres_sink
+
+        if table is None:
+            raise TallytreeError("Writing to PostgreSQL needs --output-table. Give one.")
+        return postgres_sink(str(target), table, plain, overwrite, source)
     if table is not None:
         from tallytree.connectors.sinks.duckdb import table_sink
 

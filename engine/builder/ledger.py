@@ -2,17 +2,18 @@
 
 import hashlib
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import pairwise
-from pathlib import Path
 
 from tallytree.connectors import Part, Request, Source
 from tallytree.encoding.columns import Plan, as_plain, as_values
 from tallytree.errors import TallytreeError
+from tallytree.runtime.stores import each, is_remote, place_of
 
 _HEAD_ROWS = 64
 _FEWEST_CHANGES = 32
@@ -37,6 +38,21 @@ class Input:
     head: str | None = None
     """A digest of its first rows, in whatever format, by which a grown copy is known."""
 
+    where: str | None = None
+    """The condition of the rows that were taken from it."""
+
+    @property
+    def lineage(self) -> str | None:
+        """For a table with a log, what all its versions share."""
+        lineage, versioned, _ = (self.fingerprint or "").partition("@")
+        return lineage if versioned else None
+
+    @property
+    def marks(self) -> set[str]:
+        """Two inputs that share one of these may share rows."""
+        short = self.lineage or (self.fingerprint or "").partition(":")[0]
+        return {*filter(None, (_real(self.key), short, self.head))} if self.rows else set()
+
     def holds(self, fingerprint: str | None) -> bool:
         """Files of format version 1 have only the part of a fingerprint before its colon."""
         return bool(self.fingerprint and f"{fingerprint}:".startswith(f"{self.fingerprint}:"))
@@ -47,56 +63,81 @@ class Contents:
 
     def __init__(self, ledger: Sequence[Input], source: Source, plan: Plan) -> None:
         self._source, self._plan = source, plan
-        self._ledger = [replace(record, key=_real(record.key)) for record in ledger]
-        sealed = {(r.key, r.seal): r for r in self._ledger if r.seal}
-        self._found: list[Input] = []
-        for part in source.parts:
+        records = [replace(record, key=_real(record.key)) for record in ledger]
+        self._ledger = [record for record in records if record.where == source.where]
+        self._others = [record for record in records if record.where != source.where]
+        self._remote = any(map(is_remote, source.paths[:1]))
+        sealed = {(r.key, r.seal): r for r in records if r.seal}
+
+        def identify(part: Part) -> Input:
             key, seal = _real(part.key), part.seal
             known = sealed.get((key, seal or ""))
             mark = known.fingerprint if known else part.fingerprint(plan.read)
-            self._found.append(Input(key, mark, seal=seal))
+            return Input(key, mark, seal=seal, where=source.where)
+
+        self._found = each(identify, source.parts, len(source.parts) > 1)
         marks = {record.fingerprint for record in self._found} - {None}
         self._present = marks | {mark.partition(":")[0] for mark in marks if mark}
 
     def missing(self) -> list[Input]:
         """What the ledger holds and the source does not."""
-        return [r for r in self._ledger if r.rows and r.key and r.fingerprint not in self._present]
+        lineages = {record.lineage for record in self._found} - {None}
+        kept = (r for r in self._ledger if r.rows and r.key and r.lineage not in lineages)
+        return [record for record in kept if record.fingerprint not in self._present]
 
     def new(self) -> list[tuple[Part, Input]]:
         """The parts that the ledger lacks, each once. A copied or moved file is not new."""
         held = {record.fingerprint for record in self._ledger}
         gone = {record.key: record for record in self.missing()}
-        heads = {record.head: record for record in self._ledger if record.head and record.rows}
+        latest = {record.lineage: record.fingerprint for record in self._ledger if record.lineage}
         fresh = []
         for part, record in zip(self._source.parts, self._found, strict=True):
             mark = record.fingerprint
-            if mark and held & {mark, mark.partition(":")[0]}:
+            if earlier := latest.get(record.lineage or ""):
+                fresh += [(part.since(earlier), record)] if mark != earlier else []
+            elif mark and held & {mark, mark.partition(":")[0]}:
                 continue
-            if record.key in gone:
+            elif record.key in gone:
                 raise TallytreeError(
                     f"{part.key!r} has changed since it was summarized, and its old rows cannot be "
                     f"taken back out. {_CURES}"
                 )
-            held.add(mark)
-            head = _head(part, self._plan) if mark and part.resumable else None
-            if head in heads:
-                raise TallytreeError(
-                    f"{self._source.label if part.key is None else repr(part.key)} begins with the "
-                    f"same rows as {heads[head].key or 'an input'!r}, which the summary holds, but "
-                    f"has changed. {_CURES}"
-                )
-            fresh.append((part, replace(record, head=head)))
+            else:
+                held.add(mark)
+                fresh.append((part, record))
+        fresh = each(self._with_head, fresh, self._remote)
+        self._refuse_overlaps([record for _, record in fresh])
         for key in filter(None, gone) if fresh else ():
-            if (
-                any(fnmatchcase(key, scope) for scope in self._source.scopes)
-                and not Path(key).exists()
-            ):
+            if any(fnmatchcase(key, scope) for scope in self._source.scopes) and not _exists(key):
                 raise TallytreeError(
                     f"{key!r} has gone from {self._source.label} and other files have come, which "
                     "is how a rewrite looks. If it is one, summarize anew. If the new files hold "
                     "only new rows, give them by name."
                 )
         return fresh
+
+    def _with_head(self, fresh: tuple[Part, Input]) -> tuple[Part, Input]:
+        part, record = fresh
+        head = _head(part, self._plan) if record.fingerprint and part.resumable else None
+        return part, replace(record, head=head)
+
+    def _refuse_overlaps(self, fresh: Sequence[Input]) -> None:
+        heads = {record.head: record for record in self._ledger if record.head and record.rows}
+        for record in fresh:
+            if (old := heads.get(record.head or "")) and not (
+                old.lineage and old.lineage == record.lineage
+            ):
+                raise TallytreeError(
+                    f"{self._source.label if record.key is None else repr(record.key)} begins with "
+                    f"the same rows as {old.key or 'an input'!r}, which the summary holds, but "
+                    f"has changed. {_CURES}"
+                )
+        if old := _shared([self._others, [replace(record, rows=1) for record in fresh]]):
+            rows = f"the rows where {old.where!r}" if old.where else "all rows"
+            raise TallytreeError(
+                f"The summary holds {rows} of {old.key or 'this input'!r}, and some could be "
+                "counted twice. Give where= with another value or range of the same column."
+            )
 
     def ledger(self) -> list[Input]:
         """The ledger, with files that have moved under their new keys."""
@@ -106,14 +147,18 @@ class Contents:
             replace(record, key=now.key, seal=now.seal)
             if (now := places.get(record.fingerprint))
             and record.key
-            and (record.key in keys or not Path(record.key).exists())
+            and (record.key in keys or not _exists(record.key))
             else record
             for record in self._ledger
-        ]
+        ] + self._others
+
+
+def _exists(key: str) -> bool:
+    return place_of(key.partition("::")[0]).exists()
 
 
 def _real(key: str | None) -> str | None:
-    return key if key is None or "::" in key else os.path.realpath(key)
+    return key if key is None or "::" in key or "://" in key else os.path.realpath(key)
 
 
 def _head(part: Part, plan: Plan) -> str | None:
@@ -139,20 +184,35 @@ def _head(part: Part, plan: Plan) -> str | None:
     )
 
 
+def _shared(ledgers: Sequence[Sequence[Input]]) -> Input | None:
+    """An input whose rows may also be in a later one of the ledgers."""
+    earlier: dict[str, dict[str | None, Input]] = defaultdict(dict)
+    for ledger in ledgers:
+        for record in ledger:
+            for old in (old for mark in record.marks for old in earlier[mark].values()):
+                if not _are_disjoint(old.where, record.where):
+                    return old
+        for record in ledger:
+            for mark in record.marks:
+                earlier[mark][record.where] = record
+    return None
+
+
+@cache
+def _are_disjoint(one: str | None, other: str | None) -> bool:
+    if one is None or other is None:
+        return False
+    from tallytree.connectors.filters.conditions import are_disjoint
+
+    return are_disjoint(one, other)
+
+
 def combined(ledgers: Sequence[Sequence[Input]]) -> list[Input]:
-    """The ledger of a merge, in which no input may stand twice."""
-
-    def marks(record: Input) -> set[str]:
-        short = (record.fingerprint or "").partition(":")[0]
-        return {*filter(None, (_real(record.key), short, record.head))} if record.rows else set()
-
-    owners = Counter(mark for ledger in ledgers for mark in set().union(*map(marks, ledger)))
-    records = [record for ledger in ledgers for record in ledger]
-    for record in records:
-        if any(owners[mark] > 1 for mark in marks(record)):
-            what = "the same rows" if record.key is None else repr(record.key)
-            raise TallytreeError(
-                f"Two of the summaries hold {what}, which a merge would count twice. "
-                "Merge only summaries of different inputs."
-            )
-    return records
+    """The ledger of a merge, in which no row may stand twice."""
+    if record := _shared(ledgers):
+        what = "the same rows" if record.key is None else repr(record.key)
+        raise TallytreeError(
+            f"Two of the summaries hold {what}, which a merge would count twice. "
+            "Merge only summaries of different inputs."
+        )
+    return [record for ledger in ledgers for record in ledger]

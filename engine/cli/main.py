@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from tallytree.cli import explaining, models, pipeline, summaries
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, without_secrets
 from tallytree.runtime.signals import on_stop_signals
 
 _STOPS = {signal.SIGINT: "Interrupted.", signal.SIGTERM: "Terminated."}
@@ -34,7 +34,8 @@ def tallytree() -> None:
     """Find the segments of a table far larger than memory.
 
     Start with `tallytree demo`, or `tallytree run SOURCE -o FOLDER`. A SOURCE is one or more
-    Parquet or CSV files, folders or globs, or a DuckDB file.
+    files, folders or globs, here or in s3://, gs:// or abfs://; a Delta or Iceberg table; a
+    DuckDB or SQLite file; or a postgresql:// address.
     """
 
 
@@ -107,5 +108,5 @@ def _fail(message: str, status: int = 1) -> int:
     from tallytree.runtime.terminal import plain
 
     with suppress(OSError):
-        click.echo(plain(message), err=True)
+        click.echo(plain(without_secrets(message)), err=True)
     return status

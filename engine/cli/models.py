@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,9 +12,7 @@ from tallytree.cli import options, places
 from tallytree.cli.options import Flags, flag, switch
 from tallytree.cluster.methods import NAMES
 from tallytree.runtime.atomic import check_output
-
-if TYPE_CHECKING:
-    from tallytree.encoding.columns import Plan
+from tallytree.runtime.stores import place_of
 
 fitting = Flags(
     flag("-k", "N", "How many segments.  [default: chosen from the data]", click.IntRange(1)),
@@ -44,25 +42,20 @@ labelling = Flags(
 with_rare = Flags(flag("--rare", "MODEL", "Add these rare groups of the same summary."))
 
 
-def fit(
-    summary: "tt.Summary", *, nearest: bool = False, no_merge: bool = False, **given: Any
-) -> "tt.Model":
+def merging(given: options.Given) -> options.Given:
+    """With --no-merge as the keyword that it stands for."""
+    if given.pop("no_merge", False) and given.setdefault("minsup", None) is not None:
+        raise click.UsageError("Give --minsup or --no-merge, not both.")
+    return given
+
+
+def fit(summary: "tt.Summary", *, nearest: bool = False, **given: Any) -> "tt.Model":
     """Cluster with the flags of `fitting`."""
     from tallytree.cli.feedback import phase
 
-    if no_merge and given.setdefault("minsup", None) is not None:
-        raise click.UsageError("Give --minsup or --no-merge, not both.")
     with phase("Clustering"):
-        model = summary._fitted(**given)
+        model = summary.cluster(**merging(given))
     return model.nearest() if nearest else model
-
-
-def check_fitting(plan: "Plan", **given: Any) -> None:
-    """Refuse flags of `fitting` that cannot suit these columns, before a long scan."""
-    from tallytree.cluster.fitting import checked_options
-
-    later = "nearest", "no_merge", "match", "min_size", "ignore_nulls"
-    checked_options(plan, **{name: value for name, value in given.items() if name not in later})
 
 
 def show_segments(model: "tt.Model") -> None:
@@ -161,8 +154,8 @@ def rare(
 @options.reading
 @with_rare
 @labelling
-@Flags(flag("--output-table", "NAME", "Write this table of the DuckDB file that -o names."))
-@options.output("A Parquet or DuckDB file; with --scheduler, a folder.", "PATH")
+@Flags(flag("--output-table", "NAME", "Write this table of the database that -o names."))
+@options.output("A Parquet file or a database; with --scheduler, a folder.", "PATH")
 @options.command()
 @click.argument("model")
 @options.sources
@@ -172,12 +165,13 @@ def assign(
     """Write a label for every row."""
     from tallytree.cli.feedback import phase
     from tallytree.cli.printing import show
+    from tallytree.connectors.databases.connections import Server, is_postgres
     from tallytree.label.assign import writes_into
 
     table, models = given.get("output_table"), [model, *filter(None, [given.get("rare")])]
     if not table and Path(output).suffix == ".duckdb":
         raise click.UsageError("Writing to a DuckDB file needs --output-table NAME.")
-    if not (scheduler and Path(output).is_dir()):
+    if not (is_postgres(output) or (scheduler and place_of(output).is_dir())):
         inputs = models if table else [*models, *source]
         check_output(output, overwrite=bool(table) or "overwrite" in given, inputs=inputs)
     loaded = places.model_at(model)
@@ -187,6 +181,7 @@ def assign(
         phase("Labelling") as progress,
     ):
         done = loaded.assign(opened, output, executor=executor, progress=progress, **given)
+    output = Server.at(output).name if is_postgres(output) else output
     where = f"{output}, table {table}" if table else output
     outside = f", {done.unlabelled:,} of them in no segment (-1)" if done.unlabelled else ""
     show(f"{where}: {done.rows:,} rows labelled in column {done.column}{outside}")

@@ -90,8 +90,11 @@ column_weights = flag(
 )
 
 reading = Flags(
-    flag("--table", "NAME", "The table or view of a DuckDB file."),
-    flag("--query", "SQL", "A SELECT on a DuckDB file."),
+    flag("--where", "SQL", "Read only the rows that meet this condition."),
+    flag("--table", "NAME", "The table or view of a database, or of an Iceberg catalog."),
+    flag("--query", "SQL", "A SELECT on a database, or on files as the table `data`."),
+    flag("--version", "N", "Of a Delta or Iceberg table.  [default: the latest]", int),
+    flag("--sheet", "NAME", "Of an Excel workbook."),
     flag("--encoding", "NAME", "Of CSV files, such as cp1252.  [default: utf-8]"),
     flag("--delimiter", "TEXT", "Of CSV files.  [default: detected]"),
     switch("--header/--no-header", "Whether CSV files start with their column names."),

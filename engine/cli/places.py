@@ -4,13 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tallytree as tt
 from tallytree.cli import options
-from tallytree.errors import TallytreeError
-from tallytree.runtime.atomic import check_output
+from tallytree.errors import TallytreeError, needed
 
 if TYPE_CHECKING:
     from tallytree.connectors import Source
@@ -41,37 +39,23 @@ def opened(source: Iterable[str], given: options.Given, writable: bool = False) 
         return open_source(list(source), writable=writable, **options.reading.take(given))
 
 
-def check_summary_output(
-    path: str | Path, source: Iterable[str], overwrite: bool, resume: bool
-) -> None:
-    check_output(path, overwrite=True, inputs=source)
-    if Path(path).exists() and not (overwrite or resume):
-        raise TallytreeError(
-            f"{str(path)!r} already exists. Pass --overwrite to replace it, or --resume to go on "
-            "from it."
-        )
-
-
 @contextmanager
 def workers(address: str | None) -> Iterator[Executor | None]:
     """The executor of the Dask scheduler at `address`, if one is given."""
     if address is None:
         yield None
         return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise TallytreeError("--scheduler needs Dask. Install tallytree[dask].") from None
+    distributed = needed("distributed", "dask", "--scheduler")
     # The client logs tracebacks when it loses the scheduler, which the run then reports itself.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise TallytreeError(
             f"Cannot reach a Dask scheduler at {address!r} ({error}). Give the address that "
             "`dask scheduler` prints."
         ) from None
     with client:
-        if not client.nthreads():  # type: ignore[no-untyped-call]
+        if not client.nthreads():
             log.warning("The scheduler has no workers yet. Waiting for one.")
-        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
+        yield client.get_executor(pure=False)

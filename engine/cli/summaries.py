@@ -9,7 +9,7 @@ import click
 import tallytree as tt
 from tallytree.cli import options, places
 from tallytree.cli.lookalikes import tell_of_lookalikes
-from tallytree.runtime.atomic import check_output
+from tallytree.runtime.atomic import check_output, check_summary_output
 
 
 @options.as_json
@@ -49,7 +49,7 @@ def summarize(
     """Read a table once into a summary."""
     from tallytree.cli.feedback import phase
 
-    places.check_summary_output(output, source, overwrite, "resume" in given)
+    check_summary_output(output, source, overwrite, "resume" in given)
     with (
         places.workers(scheduler) as executor,
         places.opened(source, given) as opened,

@@ -51,6 +51,16 @@ class MethodOptions(TypedDict, total=False):
     expand: bool
 
 
+class FitOptions(MethodOptions, total=False):
+    """With those that every method takes."""
+
+    seed: int
+    starts: int
+    max_k: int
+    min_size: float
+    ignore_nulls: bool
+
+
 def fit_segments(
     leaves: Leaves,
     k: int | None,
@@ -112,6 +122,8 @@ def checked_options(
     starts: int = Options.starts,
     max_k: int = MAX_K,
     column_weights: Mapping[str, float] | None = None,
+    min_size: float = 0,
+    ignore_nulls: bool = False,
     **own: Any,
 ) -> tuple[Method, dict[str, Any], Plan, int | None]:
     """Refuse what is wrong whatever the rows. Gives the method, its arguments, its plan and k."""

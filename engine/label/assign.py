@@ -21,6 +21,7 @@ from tallytree.label.outliers import Outliers
 from tallytree.label.rows import Batch, labelling_request, scan
 from tallytree.leaves.reduced import free_name
 from tallytree.runtime.arrays import Ints
+from tallytree.runtime.atomic import StrPath
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import Progress
 from tallytree.scan.remote import in_order, ranges
@@ -107,7 +108,7 @@ def write_remotely(
     segments: Segments,
     source: Source,
     output: Output,
-    folder: Path,
+    folder: StrPath,
     overwrite: bool,
     executor: Executor,
     progress: Progress | None,
@@ -122,7 +123,7 @@ def write_remotely(
             (packed, pieces, request, output, schema, temporary / part_name(number))
             # A source without rows gives one empty file, which still has the columns.
             for number, pieces in enumerate(
-                [*ranges(output.carried.pieces(source), source)] or [[]]
+                [*ranges(output.carried.pieces(source), source.rows, source.label)] or [[]]
             )
         )
         with closing(in_order(executor, _write_range, jobs)) as results:
@@ -139,7 +140,7 @@ def _write_range(
     request: Request,
     output: Output,
     schema: pa.Schema,
-    path: Path,
+    path: StrPath,
 ) -> Ints:
     segments = segments_from(envelope.from_bytes(packed))
     totals = _no_counts(segments)

@@ -4,18 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from tallytree.connectors import Piece, Request, Source
 from tallytree.connectors.columns import value_type
+from tallytree.connectors.source import FILE, ROW
 from tallytree.encoding.columns import LEFT_OUT, Plan
 from tallytree.encoding.planning import ASKED, make_plan
 from tallytree.errors import TallytreeError
 from tallytree.leaves.reduced import free_name
 from tallytree.scan.reading import all_pieces
-
-_FILE, _ROW = "\0file", "\0row"
 
 
 @dataclass(frozen=True)
@@ -33,13 +31,13 @@ class Carried:
             fields = (
                 {
                     free_name("file", taken): pa.field(
-                        _FILE, pa.dictionary(pa.int32(), pa.string()), nullable=False
+                        FILE, pa.dictionary(pa.int32(), pa.string()), nullable=False
                     )
                 }
                 if files
                 else {}
             )
-            fields[free_name("row", taken)] = pa.field(_ROW, pa.int64())
+            fields[free_name("row", taken)] = pa.field(ROW, pa.int64())
         else:
             fields = {field.name: field for field in source.schema}
         return Carried(fields)
@@ -51,37 +49,10 @@ class Carried:
     @property
     def stored(self) -> list[str]:
         """The columns that the source itself gives."""
-        return [name for name in self.columns if name not in (_FILE, _ROW)]
+        return [name for name in self.columns if name not in (FILE, ROW)]
 
     def pieces(self, source: Source) -> Iterator[Piece]:
-        if _ROW not in self.columns:
-            yield from all_pieces(source)
-            return
-        for part in source.parts:
-            start = 0
-            for piece in part.pieces():
-                yield _Numbered(piece, part.key or "", start)
-                start += piece.rows or 0
-
-
-@dataclass
-class _Numbered(Piece):
-    piece: Piece
-    file: str
-    start: int
-
-    def __post_init__(self) -> None:
-        self.rows, self.portable = self.piece.rows, self.piece.portable
-
-    def open_bytes(self, request: Request) -> int:
-        return self.piece.open_bytes(request)
-
-    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
-        start, file = self.start, pa.array([self.file.encode(errors="replace")], pa.string())
-        for batch in self.piece.batches(request):
-            files = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), file)
-            rows, start = np.arange(start, start + len(batch)), start + len(batch)
-            yield batch.append_column(_FILE, files).append_column(_ROW, pa.array(rows))
+        return source.numbered_pieces() if ROW in self.columns else all_pieces(source)
 
 
 def _key(source: Source, plan: Plan) -> list[str]:

@@ -9,15 +9,24 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tallytree.errors import TallytreeError
+from tallytree.runtime.stores import Place, StorePath, is_remote, place_of
 
 StrPath = str | os.PathLike[str]
+Where = TypeVar("Where", Path, StorePath)
 
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield an empty temporary file, which takes the place of `path` if the block succeeds."""
+    if isinstance(place := place_of(path), StorePath):
+        with writing(path), tempfile.TemporaryDirectory(prefix="tallytree-") as folder:
+            (temporary := Path(folder, "output")).touch()
+            yield temporary
+            place.upload(temporary)
+        return
     target = _target(path)
     temporary = temporary_for(target)
     with writing(path):
@@ -40,24 +49,51 @@ def replacing(path: StrPath) -> Iterator[Path]:
 
 def check_output(path: StrPath, *, overwrite: bool, inputs: Iterable[StrPath] = ()) -> None:
     """Refuse now, before a long scan, an output that could not or must not be written."""
-    target, name = _target(path), repr(os.fspath(path))
+    target, name = place_of(path), repr(os.fspath(path))
     with writing(path):
         _refuse_special(path, target)
         if target.exists():
-            if any(Path(other).exists() and target.samefile(other) for other in inputs):
+            if any(same_file(target, other) for other in inputs):
                 raise TallytreeError(f"{name} is also an input. Choose another output path.")
             if not overwrite:
                 raise TallytreeError(
                     f"{name} already exists. Pass --overwrite to replace it, or choose another "
                     "path."
                 )
-        # Only a real file tells: os.access is blind to read-only mounts and network drives.
-        tempfile.TemporaryFile(dir=target.parent).close()
+        if isinstance(target, Path):
+            # Only a real file tells: os.access is blind to read-only mounts and network drives.
+            tempfile.TemporaryFile(dir=_target(path).parent).close()
+        elif not target.parents[-1].exists():
+            raise FileNotFoundError
+
+
+def check_summary_output(
+    path: StrPath, inputs: Iterable[StrPath], overwrite: bool, resume: bool
+) -> None:
+    check_output(path, overwrite=True, inputs=inputs)
+    if not (overwrite or resume) and place_of(path).exists():
+        raise TallytreeError(
+            f"{os.fspath(path)!r} already exists. Pass --overwrite to replace it, or --resume to "
+            "go on from it."
+        )
+
+
+def same_file(target: Place, other: StrPath) -> bool:
+    """`target` exists. `other` may be any source's name."""
+    if isinstance(target, StorePath):
+        return is_remote(other) and place_of(other) == target
+    return os.path.exists(other) and target.samefile(other)  # noqa: PTH110 - it never raises
 
 
 @contextmanager
 def locked(path: StrPath) -> Iterator[None]:
-    """Be the only writer of `path`. The system drops the lock when its holder dies."""
+    """Be the only writer of `path`. The system drops the lock when its holder dies.
+
+    An object store has no locks, so there the last writer wins.
+    """
+    if isinstance(place_of(path), StorePath):
+        yield
+        return
     import filelock  # It loads asyncio, which commands that only read need not wait for.
 
     target = _target(path)
@@ -81,7 +117,7 @@ def locked(path: StrPath) -> Iterator[None]:
         lock.release()
 
 
-def temporary_for(target: Path) -> Path:
+def temporary_for(target: Where) -> Where:
     """A free name for a file or folder. If its writer is killed, the next one removes it."""
     return _beside(target, f"{secrets.token_hex(4)}.tmp")
 
@@ -90,7 +126,7 @@ def _target(path: StrPath) -> Path:
     return Path(os.path.realpath(Path(path).expanduser()))
 
 
-def _beside(target: Path, ending: str) -> Path:
+def _beside(target: Where, ending: str) -> Where:
     """A hidden neighbour, which folder sources skip. Its name fits however long the target's is."""
     checksum = zlib.crc32(os.fsencode(target.name))
     return target.parent / f".{target.name[:48]}.{checksum:08x}.{ending}"
@@ -109,7 +145,7 @@ def _clear_temporaries(target: Path) -> None:
                 entry.unlink()
 
 
-def _refuse_special(path: StrPath, target: Path) -> None:
+def _refuse_special(path: StrPath, target: Place) -> None:
     """A rename over a device or a pipe would destroy it."""
     if target.exists() and not target.is_file():
         kind = "a folder" if target.is_dir() else "not a regular file"

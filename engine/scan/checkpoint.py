@@ -4,12 +4,12 @@ import logging
 import signal
 import time
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Self
 
 from tallytree.builder.state import State
 from tallytree.errors import TallytreeError
 from tallytree.runtime.signals import on_stop_signals
+from tallytree.runtime.stores import Place
 from tallytree.scan.run import Run
 from tallytree.storage.summaries import save_state
 
@@ -22,7 +22,7 @@ log = logging.getLogger("tallytree")
 class Checkpoints:
     """While open, Ctrl-C and SIGTERM wait for the end of the epoch. A second signal does not."""
 
-    def __init__(self, path: Path, start: State, every: float) -> None:
+    def __init__(self, path: Place, start: State, every: float) -> None:
         if not isinstance(every, int | float) or not every >= 0:
             raise TallytreeError(f"checkpoint_every must be a number of seconds, not {every!r}.")
         self._path, self._start, self._every = path, start, every

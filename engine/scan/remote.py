@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from tallytree.builder.builder import SummaryBuilder
 from tallytree.builder.merging import absorb
 from tallytree.builder.settings import Settings
-from tallytree.connectors import Piece, Request, Source
+from tallytree.connectors import Piece, Request
 from tallytree.connectors.failures import explained
 from tallytree.encoding.columns import Plan
 from tallytree.errors import TallytreeError
@@ -39,14 +39,14 @@ _PATIENCE = 0.5
 """Seconds after which a waiting caller gets a turn, in which it can save itself and stop."""
 
 
-def ranges(pieces: Iterable[Piece], source: Source) -> Iterator[list[Piece]]:
-    wanted = isqrt((source.rows or 0) * _RANGE_SCALE)
+def ranges(pieces: Iterable[Piece], total: int | None, label: str) -> Iterator[list[Piece]]:
+    wanted = isqrt((total or 0) * _RANGE_SCALE)
     taken: list[Piece] = []
     rows = 0
     for piece in pieces:
         if not piece.portable:
             raise TallytreeError(
-                f"Workers can read only Parquet files, and {source.label} is not one. "
+                f"Workers can read only Parquet files, Delta and Iceberg, and {label} is none. "
                 "Export it to Parquet, or leave out the executor."
             )
         taken.append(piece)
@@ -92,11 +92,12 @@ def build_remotely(
     count: Count,
     thread_pool: ThreadPool,
     executor: Executor,
-    source: Source,
+    total: int | None,
+    label: str,
 ) -> Generator[None, None, None]:
     """Like `feed`, yielding after each range and while it waits for one."""
     settings, plan = builder.budget.settings, builder.plan
-    jobs = ((taken, plan, request, settings) for taken in ranges(pieces, source))
+    jobs = ((taken, plan, request, settings) for taken in ranges(pieces, total, label))
     with closing(in_order(executor, _build_range, jobs)) as results:
         for result in results:
             if result:

@@ -60,7 +60,8 @@ class Run:
         else:
             contents = Contents(state.ledger, source, state.plan)
             fresh, self._before = contents.new(), replace(state, ledger=contents.ledger())
-            self._total = source.rows if len(fresh) == len(source.parts) else None
+            sizes = [part.rows for part, _ in fresh]
+            self._total = None if None in sizes else sum(filter(None, sizes))
             if held := len(source.parts) - len(fresh):
                 message = "Skipped %d of %d inputs: the summary holds the same already."
                 log.warning(message, held, len(source.parts))
@@ -77,7 +78,9 @@ class Run:
 
     def _rows_done(self, resumed: Unfinished) -> list[int]:
         pairs = zip(resumed.records, self._records, strict=False)
-        if sum(old.holds(new.fingerprint) for old, new in pairs) < len(resumed.records):
+        if sum(old.holds(new.fingerprint) and old.where == new.where for old, new in pairs) < len(
+            resumed.records
+        ):
             raise TallytreeError(
                 f"{self._source.label} is not the data that the unfinished run was reading, or it "
                 "has changed since. Start again without --resume."
@@ -129,7 +132,9 @@ class Run:
             self._read[owners[id(piece)]] += rows
 
         job = self._builder, pieces(), self._request, count, thread_pool
-        steps = build_remotely(*job, executor, self._source) if executor else feed(*job)
+        steps = (
+            build_remotely(*job, executor, total, self._source.label) if executor else feed(*job)
+        )
         with closing(steps):
             for _ in steps:
                 if progress:

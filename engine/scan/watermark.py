@@ -4,8 +4,8 @@ A first pass reads only the watermark column. It finds the pieces that hold new 
 that the rows at or below the mark are still the ones that the summary holds.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from tallytree.builder.state import State, Watermark
 from tallytree.connectors import Part, Piece, Request, Source
 from tallytree.connectors.columns import is_text
-from tallytree.connectors.sampling import cut
+from tallytree.connectors.filters.pieces import FilteredPiece, from_row
 from tallytree.encoding.columns import Column, as_values
 from tallytree.encoding.hashing import mix_in_numbers, value_hashes
 from tallytree.errors import TallytreeError, no_such
@@ -52,30 +52,17 @@ def _above(values: pa.Array, low: pa.Array | None) -> pa.Array:
     return values.is_valid() if low is None else pc.greater(values, low[0])
 
 
-@dataclass
-class _NewPiece(Piece):
-    piece: Piece
+@dataclass(frozen=True)
+class _IsNew:
     column: Column
     low: pa.Array | None
-    wanted: range
-    """Of its rows above the mark."""
 
-    def __post_init__(self) -> None:
-        self.rows, self.portable = len(self.wanted), self.piece.portable
+    @property
+    def columns(self) -> list[str]:
+        return [self.column.name]
 
-    def open_bytes(self, request: Request) -> int:
-        return self.piece.open_bytes(request)
-
-    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
-        names, rows = tuple(dict.fromkeys([*request.columns, self.column.name])), 0
-        for batch in self.piece.batches(replace(request, columns=names)):
-            new = batch.filter(_above(_values(batch, self.column), self.low)).select(
-                request.columns
-            )
-            yield from cut([new], [range(self.wanted.start - rows, self.wanted.stop - rows)])
-            rows += len(new)
-        if rows != self.wanted.stop:
-            raise TallytreeError("The table changed while it was being read. Run again.")
+    def __call__(self, batch: pa.RecordBatch) -> pa.Array:
+        return _above(_values(batch, self.column), self.low)
 
 
 class NewRows(Part):
@@ -117,7 +104,7 @@ class NewRows(Part):
         self.resumable = all(part.resumable for part in source.parts)
         self._above = above
         self._pieces = [
-            _NewPiece(piece, column, low, range(new.rows))
+            FilteredPiece(piece, _IsNew(column, low), new.rows)
             for piece, (_, new, _) in zip(pieces, found, strict=True)
         ]
 
@@ -125,12 +112,7 @@ class NewRows(Part):
         return f"{self._above.checksum:x}-{self.rows}"
 
     def pieces(self, start: int = 0) -> list[Piece]:
-        pieces: list[Piece] = []
-        for piece in self._pieces:
-            if wanted := piece.wanted[start:]:
-                pieces.append(replace(piece, wanted=wanted))
-            start = max(start - len(piece.wanted), 0)
-        return pieces
+        return from_row(self._pieces, start)
 
 
 def _check_usable(column: Column, source: Source) -> None:

@@ -22,8 +22,10 @@ import msgpack
 import numpy as np
 import pyarrow as pa
 
+from tallytree.connectors.failures import cause_of
 from tallytree.errors import BrokenInvariant, TallytreeError, require
-from tallytree.runtime.atomic import replacing
+from tallytree.runtime.atomic import StrPath, replacing
+from tallytree.runtime.stores import Place, place_of
 from tallytree.storage.migrations import migrated
 
 VERSION = 2
@@ -37,7 +39,7 @@ _MOST_INFLATION = 1040
 """zlib cannot do better, so a file that claims more is refused before anything is allocated."""
 
 
-def write(path: str | Path, document: Document) -> None:
+def write(path: StrPath, document: Document) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         _dump(document, file)
 
@@ -53,15 +55,15 @@ def from_bytes(packed: bytes) -> Document:
 
 
 @contextmanager
-def reading(path: str | Path) -> Iterator[Document]:
+def reading(path: StrPath) -> Iterator[Document]:
     """Give a file's document. Whatever goes wrong in making sense of it means it is damaged."""
     name = repr(str(path))
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with _opened(place_of(path)) as file:
             document = _parse(file, name)
         yield document
     except OSError as error:
-        raise TallytreeError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+        raise TallytreeError(f"Cannot read {name}: {cause_of(error)}. Check the path.") from None
     except (
         ArithmeticError,
         AttributeError,
@@ -76,6 +78,12 @@ def reading(path: str | Path) -> Iterator[Document]:
         zlib.error,
     ) as error:
         raise _damaged(name, f"its contents are impossible: {str(error)[:120]!r}") from None
+
+
+def _opened(place: Place) -> BinaryIO:
+    if isinstance(place, Path):
+        return place.open("rb")
+    return io.BufferedReader(place.open_file(), 8 * _CHUNK)
 
 
 def _damaged(name: str, how: str) -> TallytreeError:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tallytree.builder.state import State, Unfinished, Watermark
 from tallytree.encoding.blocks import MOST_ROWS, Chunk, pack
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan, as_plain
 from tallytree.errors import TallytreeError, require
+from tallytree.runtime.atomic import StrPath
 from tallytree.runtime.threads import ThreadPool
 from tallytree.storage import envelope
 from tallytree.storage.builders import builder_from, builder_record
@@ -27,7 +27,7 @@ from tallytree.storage.fields import (
 )
 
 
-def save_state(path: str | Path, state: State, unfinished: Unfinished | None = None) -> None:
+def save_state(path: StrPath, state: State, unfinished: Unfinished | None = None) -> None:
     """With `unfinished`, the state is the one that the run started from."""
     plan = state.plan
     document: Document = {
@@ -47,7 +47,7 @@ def save_state(path: str | Path, state: State, unfinished: Unfinished | None = N
     envelope.write(path, document)
 
 
-def load_state(path: str | Path) -> tuple[State, Unfinished | None]:
+def load_state(path: StrPath) -> tuple[State, Unfinished | None]:
     with envelope.reading(path) as document:
         if document["kind"] == "model":
             raise TallytreeError(
@@ -92,6 +92,7 @@ def _ledger_from(records: Sequence[Document]) -> list[Input]:
             count(r["rows"]),
             maybe(r.get("seal")),
             maybe(r.get("head")),
+            maybe(r.get("where")),
         )
         for r in records
     ]

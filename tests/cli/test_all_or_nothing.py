@@ -9,7 +9,7 @@ from long_runs import customers, write
 
 import tallytree as tt
 from tallytree.cli.main import execute
-from tallytree.cli.pipeline import OUTPUTS
+from tallytree.pipeline import OUTPUTS
 from tallytree.runtime import staging
 
 RUN = ["run", "-o", "out", "--exclude", "truth", "--max-leaves", "32", "--overwrite"]
@@ -56,7 +56,7 @@ def fill(stage, content):
 
 
 @pytest.mark.parametrize("killed", [False, True])
-@pytest.mark.parametrize("failing", range(7))
+@pytest.mark.parametrize("failing", range(6))
 def test_each_rename_can_fail(tmp_path, monkeypatch, failing, killed):
     fill(tmp_path, "old")
     before, rename, calls = outputs(tmp_path), Path.rename, count()

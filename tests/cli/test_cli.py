@@ -13,8 +13,9 @@ import pytest
 from long_runs import SMALL, assert_holds, assert_same, customers, execute, write
 
 import tallytree as tt
+from tallytree import pipeline
 from tallytree.builder import settings
-from tallytree.cli import main, options, pipeline
+from tallytree.cli import main, options
 from tallytree.cli.demo import shop
 from tallytree.cli.feedback import Meter
 from tallytree.label import rows
@@ -184,9 +185,8 @@ def test_run_opens_its_source_once_and_keeps_the_ids(cli):
 
 
 def test_demo_can_be_run_twice_and_spares_other_files(cli, monkeypatch):
-    monkeypatch.setattr(
-        tt.Model, "report", lambda _, path, rare: path.touch()
-    )  # Tested with `run`.
+    # The report is tested with `run`.
+    monkeypatch.setattr(tt.Model, "report", lambda _, path, rare: Path(path).touch())
     for _ in range(2):
         out = cli("demo --rows 2000").out
     assert "No rare groups in 2,000 rows" in out and "fashion" in out

@@ -45,14 +45,8 @@ def test_rows_in_another_format_are_not_skipped(tmp_path):
         tt.summarize(tmp_path)
     (tmp_path / "b.csv.bz2").unlink()
     pyarrow.orc.write_table(TABLE, tmp_path / "000000_0")
-    with pytest.raises(tt.TallytreeError, match="000000_0' is an ORC file"):
+    with pytest.raises(tt.TallytreeError, match="000000_0' .ORC. and"):
         tt.summarize(tmp_path)
-
-
-def test_json_lines_are_refused_by_name(tmp_path):
-    (tmp_path / "a.jsonl").write_text('{"a": 1}\n' * 9)
-    with pytest.raises(tt.TallytreeError, match="is JSON"):
-        tt.summarize(tmp_path / "a.jsonl")
 
 
 def test_long_ids_are_not_rounded_to_match_floats(tmp_path, model):

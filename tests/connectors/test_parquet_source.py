@@ -169,7 +169,7 @@ def test_bad_sources_are_named(tmp_path):
     (tmp_path / "b.csv").write_text("n\n1\n")
     for target, options, message in [
         (path, {}, "more than one column named 'n'"),
-        (path, {"table": "t"}, "table option is for a DuckDB"),
+        (path, {"table": "t"}, "table option is for a database"),
         (path, {"header": False}, "header option is for CSV"),
         (tmp_path, {}, "files of one format"),
         (tmp_path / "typo.parquet", {}, "no file or folder"),

@@ -1,16 +1,23 @@
-"""PostgreSQL as a source, through the Arrow stream of an ADBC cursor."""
+"""PostgreSQL as a source, by its address or as an ADBC cursor's stream, and as a sink."""
+
+import re
+import traceback
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from postgres import fetch, postgres, store  # noqa: F401
+from long_runs import SMALL, assert_holds, assert_same, customers, interrupt, refused
+from postgres import fetch, store
 
 import tallytree as tt
 from benchmarks import planted
+from tallytree.cli.main import execute
+from tallytree.connectors import open_source
 
 
 @pytest.fixture
-def cursor(postgres):  # noqa: F811
+def cursor(postgres):
     with postgres.cursor() as cursor:
         yield cursor
 
@@ -63,3 +70,88 @@ def test_the_types_of_postgres(cursor):
     rows = stream(cursor, f"{query} ORDER BY id")
     assert labelled.sort_by("id")["cluster"].to_pylist() == model.predict(rows).tolist()
     assert sorted(model.sizes.values()) == [200, 200]
+
+
+def test_an_address_gives_plain_types_and_takes_the_labels(cursor, postgres_address):
+    cursor.execute("CREATE TYPE tier AS ENUM ('gold', 'tin')")
+    cursor.execute("CREATE DOMAIN amount AS numeric(9, 3)")
+    cursor.execute("""
+        CREATE TABLE "Odd ones" AS SELECT
+            gen_random_uuid() AS id, (ARRAY['gold', 'tin'])[n % 2 + 1]::tier AS tier,
+            (n % 2 * 100 + n / 1000.0)::amount AS price, 'ab'::char(4) AS pad, '{}'::jsonb AS doc,
+            'infinity'::date AS ends, ARRAY[n] AS list, n * interval '1 day' AS age
+        FROM generate_series(1, 400) AS n
+    """)
+    table = {"table": "Odd ones"}
+    summary = tt.summarize(postgres_address, exclude=["age", "list"], **table)
+    assert summary.value_counts("tier") == {"gold": 200, "tin": 200}
+    assert summary.moments("price").mean == pytest.approx(50.2005)
+    model = summary.cluster(2)
+    into = {"output_table": "labels", "overwrite": True, **table}
+    for keep in (None, ["id", "price", "pad", "tier"]):
+        model.assign(postgres_address, postgres_address, keep=keep, **into)
+        both = f"({model.to_sql('Odd ones', 'postgres')}) AS own JOIN labels"
+        joined = f"SELECT 1 FROM {both} USING (cluster, {', '.join(keep or ['id'])})"
+        assert len(fetch(cursor.connection, joined)) == 400
+    with refused("already exists"):
+        model.assign(postgres_address, postgres_address, output_table="labels", **table)
+    cursor.execute('CREATE VIEW seen AS SELECT * FROM "Odd ones"')
+    with refused("also the input"):
+        into = {"table": "seen", "output_table": "Odd ones", "overwrite": True}
+        model.assign(postgres_address, postgres_address, **into)
+    with refused("order"):
+        model.predict(postgres_address, **table)
+    assert len(model.predict(postgres_address, query="SELECT * FROM seen ORDER BY price;")) == 400
+
+
+def test_failed_labels_leave_the_old_table(postgres, postgres_address):
+    table = customers(3000)
+    store(postgres, "kept", table[:5])
+    model = tt.summarize(table, **SMALL).cluster(2, starts=1)
+    with pytest.raises(ZeroDivisionError):
+        model.assign(
+            table, postgres_address, output_table="kept", overwrite=True, progress=lambda *_: 1 / 0
+        )
+    assert fetch(postgres, "SELECT * FROM kept") == table[:5]
+    assert not fetch(postgres, "SELECT 1 FROM pg_tables WHERE tablename LIKE 'tallytree%'")
+
+
+def test_one_snapshot_identity_and_growth(cursor, postgres_address, tmp_path):
+    table = customers(20_000)
+    store(cursor.connection, "growing", table)
+    options = {"table": "growing", **SMALL}
+    with open_source(postgres_address, table="growing") as opened:
+        cursor.adbc_ingest("growing", more := customers(100, 1, 20_000), "append")
+        summary = tt.summarize(opened, watermark="id", **SMALL)
+    assert_holds(summary, table)
+    both = pa.concat_tables([table, more])
+    assert_holds(summary.update(postgres_address, table="growing"), both)
+
+    interrupt(tt.summarize, postgres_address, after=5000, checkpoint=tmp_path / "a", **options)
+    whole = tt.summarize(postgres_address, checkpoint=tmp_path / "a", resume=True, **options)
+    assert_same(whole, tt.summarize(both, **SMALL))
+    assert whole.update(postgres_address, table="public.growing").n_rows == 20_100
+    cursor.execute("UPDATE growing SET c0 = 'z' WHERE id = 9000")
+    with refused("has changed"):
+        whole.update(postgres_address, table="growing")
+    assert tt.summarize(postgres_address, where="id < 50", **options).n_rows == 50
+
+
+def test_the_password_is_in_no_output(postgres, postgres_address, tmp_path, capsys):
+    store(postgres, "plain", customers(1000))
+    password = re.search(r"tester:(\w+)@", postgres_address)[1]
+    wrong = postgres_address.replace(password, f"{password}@/ %zz")
+    as_option = postgres_address.replace(f":{password}", "") + f"?password={password}"
+    run = ["run", "--table", "plain", "-k", "2", "--overwrite", "-o", str(tmp_path)]
+    assert [execute([*run, a]) for a in (wrong, as_option, postgres_address)] == [1, 0, 0]
+    label = ["assign", str(tmp_path / "segments.model"), postgres_address, "--table", "plain"]
+    assert execute([*label, "-o", postgres_address, "--output-table", "out"]) == 0
+    assert execute([*label, "-o", postgres_address]) == 1
+    assert execute(["info", postgres_address]) == 1
+    assert execute(["info", "a", postgres_address]) == 2
+    assert execute(["info", str(tmp_path / "summary.tally"), "--json"]) == 0
+    with pytest.raises(tt.TallytreeError) as caught:
+        tt.summarize(wrong)
+    told = "".join([*capsys.readouterr(), *traceback.format_exception(caught.value)])
+    assert password not in told and "authentication failed" in told
+    assert not any(password.encode() in path.read_bytes() for path in tmp_path.iterdir())

@@ -12,7 +12,7 @@ import pytest
 import sqlglot
 from hypothesis import given
 from hypothesis import strategies as st
-from postgres import fetch, postgres, store  # noqa: F401
+from postgres import fetch, store
 
 import tallytree as tt
 from benchmarks import planted
@@ -221,7 +221,7 @@ def test_a_collation_that_ignores_case_does_not_change_labels():
     assert connection.sql(model.to_sql("t")).fetchall() == [("a", 0), ("A", 1)]
 
 
-def test_text_constants_survive_any_setting(postgres):  # noqa: F811
+def test_text_constants_survive_any_setting(postgres):
     @given(st.text(st.sampled_from("'\"\\\n\x1b\x7f\x85\u202eé🙂uxE0\0")))
     def round_trip(text):
         assert duckdb.sql(f"SELECT {DIALECTS['duckdb'].text(text)}").fetchall() == [(text,)]

@@ -1,0 +1,1 @@
+"""PostgreSQL and SQLite, each read in one snapshot by a query for every pass."""

@@ -1,0 +1,76 @@
+"""PostgreSQL connections through ADBC. The password is in nothing that is shown or saved."""
+
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+from tallytree.connectors.failures import ARROW_ERRORS, reaching
+from tallytree.errors import needed
+
+_ADDRESS = re.compile(
+    r"(?is)postgres(?:ql)?(?:\+\w+)?://(?:([^:/?]*)(?::((?:(?!\?\w+=).)*))?@)?([^?]*)\??(.*)"
+)
+"""The user, the password up to the last @, the server and database, and the options."""
+
+
+def is_postgres(source: object) -> bool:
+    return isinstance(source, str) and bool(_ADDRESS.fullmatch(source))
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    """The address without user, password and options."""
+
+    _address: str = field(repr=False)
+
+    @staticmethod
+    def at(address: str) -> "Server":
+        """It is spelt anew, because libpq quotes what it cannot parse."""
+        found = _ADDRESS.fullmatch(address)
+        user, password, place, options = found.groups() if found else ("",) * 4
+        login = ":".join(quote(unquote(part), "") for part in (user, password) if part is not None)
+        settings = urlencode({"connect_timeout": "30"} | dict(parse_qsl(options)), quote_via=quote)
+        return Server(
+            f"postgresql://{place}", f"postgresql://{login}{'@' * bool(login)}{place}?{settings}"
+        )
+
+    @contextmanager
+    def cursor(self) -> Iterator[Any]:
+        """On a connection of its own, outside any transaction."""
+        connection = self._driver.connect(self._address, autocommit=True)
+        cursor = connection.cursor()
+        try:
+            yield cursor
+        finally:
+            # Without a cancel, the driver would first take in all the rows that are still to come.
+            for step in (cursor.adbc_cancel, cursor.close, connection.close):
+                with suppress(*self.errors):
+                    step()
+
+    @property
+    def _driver(self) -> Any:
+        return needed("adbc_driver_postgresql.dbapi", "postgres", "PostgreSQL")
+
+    @property
+    def errors(self) -> tuple[type[Exception], ...]:
+        _ = self._driver
+        from adbc_driver_manager import Error
+
+        return Error, *ARROW_ERRORS
+
+    def querying(self, label: str) -> AbstractContextManager[None]:
+        return reaching(label, self.errors)
+
+
+def rows_of(cursor: Any, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+    cursor.execute(sql, parameters or None)
+    return list(cursor.fetchall())
+
+
+def identity_of(cursor: Any) -> tuple[Any, ...]:
+    """Equal for two connections to one database, however they were addressed."""
+    return rows_of(cursor, "SELECT current_database()::text, pg_postmaster_start_time()::text")[0]

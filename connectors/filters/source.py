@@ -1,0 +1,121 @@
+"""A source's rows that meet a condition, for sources that cannot filter themselves.
+
+A first pass reads only the condition's columns, of the pieces that their bounds do not rule out.
+It counts each piece's rows, so that a piece without any is never read again.
+"""
+
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from tallytree.connectors.columns import Columns
+from tallytree.connectors.filters.pieces import FilteredPiece, from_row
+from tallytree.connectors.filters.predicate import Predicate
+from tallytree.connectors.sampling import cut, gather, sample_of
+from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source, numbered
+
+_SURVEYORS = 4
+_FEWEST_SAMPLED = 1000
+
+
+class _FilteredPart(Part):
+    def __init__(self, part: Part, source: "FilteredSource") -> None:
+        self.whole, self._source = part, source
+        self.key, self.resumable = part.key, part.resumable
+
+    def fingerprint(self, columns: Sequence[str]) -> str | None:
+        return self.whole.fingerprint([*dict.fromkeys([*columns, *self._source.test.columns])])
+
+    def since(self, fingerprint: str) -> Part:
+        return _FilteredPart(self.whole.since(fingerprint), self._source)
+
+    @property
+    def seal(self) -> str | None:
+        return self.whole.seal
+
+    @property
+    def rows(self) -> int | None:  # type: ignore[override]
+        return sum(p.rows or 0 for p in self.counted) if self._source.rereadable else None
+
+    @cached_property
+    def counted(self) -> list[FilteredPiece]:
+        """One for each piece of the whole."""
+        test, pieces = self._source.test, self.whole.pieces()
+        request = Request(tuple(test.columns), frozenset(test.columns))
+
+        def count(piece: Piece) -> FilteredPiece:
+            batches = piece.batches(request) if test.may_hold(piece) else ()
+            return FilteredPiece(piece, test, sum(test(batch).true_count for batch in batches))
+
+        return [*(self._source.surveyors.map if pieces[1:] else map)(count, pieces)]
+
+    def pieces(self, start: int = 0) -> Sequence[Piece]:
+        if self._source.rereadable:
+            return from_row(self.counted, start)
+        return [FilteredPiece(piece, self._source.test, None) for piece in self.whole.pieces()]
+
+
+class FilteredSource(Source):
+    parts: Sequence[_FilteredPart]
+
+    def __init__(self, whole: Source, where: str) -> None:
+        self._whole, self._sql, self.label = whole, where, f"{whole.label} where {where!r}"
+        self.rereadable, self.numbered = whole.rereadable, whole.numbered
+        self.paths, self.scopes = whole.paths, whole.scopes
+        self.has_empty_rows = whole.has_empty_rows
+        self.surveyors = ThreadPoolExecutor(_SURVEYORS)
+        self.parts = [_FilteredPart(part, self) for part in whole.parts]
+        self._follow()
+
+    def _follow(self) -> None:
+        self.schema, self.readings = self._whole.schema, self._whole.readings
+        test = Predicate.of(self._sql, self.schema, self._whole.label)
+        if vars(self).get("test", test) != test:
+            for part in self.parts:
+                vars(part).pop("counted", None)
+        self.test = test
+
+    @property
+    def rows(self) -> int | None:  # type: ignore[override]
+        return sum(part.rows or 0 for part in self.parts) if self.rereadable else None
+
+    @property
+    def ordered(self) -> bool:
+        return self._whole.ordered
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        columns = Columns(self.label, self.schema)
+        if self.rereadable:
+            return sample_of(
+                [p for part in self.parts for p in part.pieces()], columns, request, rows
+            )
+        # A stream lends its first rows. If few of those pass, the others must give the roles.
+        first = LocalPiece(lambda wider: iter(self._whole.sample(wider, sys.maxsize).to_batches()))
+        passing = FilteredPiece(first, self.test, None).batches(request)
+        sample = gather(cut(passing, [range(rows)]), columns, request)
+        return sample if len(sample) >= _FEWEST_SAMPLED else self._whole.sample(request, rows)
+
+    def numbered_pieces(self) -> Iterator[Piece]:
+        for part in self.parts:
+            for counted, piece in zip(part.counted, numbered(part.whole), strict=True):
+                if counted.rows:
+                    yield replace(counted, piece=piece)
+
+    def read_as(self, readings: Mapping[str, str]) -> None:
+        self._whole.read_as(readings)
+        if self._whole.schema != self.schema or self._whole.readings != self.readings:
+            self._follow()
+
+    def respelt(self, names: Collection[str]) -> list[str]:
+        return self._whole.respelt(names)
+
+    def as_written(self, name: str) -> pa.Field:
+        return self._whole.as_written(name)
+
+    def close(self) -> None:
+        self.surveyors.shutdown(cancel_futures=True)
+        self._whole.close()

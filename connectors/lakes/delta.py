@@ -1,0 +1,103 @@
+"""Delta tables, through deltalake."""
+
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.connectors.files.formats import DataFile
+from tallytree.connectors.lakes.files import LakeFile
+from tallytree.connectors.lakes.source import LakeSource, consulting
+from tallytree.errors import needed
+from tallytree.runtime.stores import s3_settings
+
+_REWRITES = {"OPTIMIZE", "REORG"}
+
+
+def open_delta(table: Any, version: int | None, where: str | None) -> "DeltaSource":
+    """`table` is a path, or a `DeltaTable`, which is left at the version that it has."""
+    deltalake = needed("deltalake", "delta", "A Delta table")
+    if isinstance(table, str):
+        location, options = table, None
+    else:
+        location, options = table.table_uri, table._storage_options
+        version = table.version() if version is None else version
+    # deltalake takes an endpoint without TLS only if it is told to.
+    plain = location.startswith("s3") and (s3_settings()[0] or "").startswith("http://")
+    settings = ({"AWS_ALLOW_HTTP": "true"} if plain else {}) | (options or {})
+    with consulting(f"the Delta table {location!r}", location):
+        load = partial(deltalake.DeltaTable, location, storage_options=settings)
+        return DeltaSource(load(version), load, settings if options else None, where)
+
+
+class DeltaSource(LakeSource):
+    kind = "Delta"
+
+    def __init__(self, table: Any, load: Any, options: Any, where: str | None) -> None:
+        self._table, self._load, self._options = table, load, options
+        mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+        self._stored_as = {
+            field.name: (
+                field.metadata["delta.columnMapping.id"] if mapping == "id" else None,
+                (field.metadata["delta.columnMapping.physicalName"],)
+                if mapping != "none"
+                else (field.name,),
+            )
+            for field in table.schema().fields
+        }
+        schema = pa.schema(table.schema().to_arrow())
+        location = unquote(table.table_uri)
+        super().__init__(location, table.metadata().id, table.version(), schema, where)
+
+    def files(self, version: int) -> list[LakeFile]:
+        table = self._table if version == self.version else self._load(version)
+        actions = pa.table(table.get_add_actions())
+        wanted = {"path", "modification_time", "partition", "deletion_vector"}
+        rows = actions.select([name for name in actions.column_names if name in wanted]).to_pylist()
+        deleted = {}
+        if any(row.get("deletion_vector") for row in rows):
+            for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
+                for path, kept in zip(*batch.columns, strict=True):
+                    mask = ~kept.values.to_numpy(zero_copy_only=False)
+                    deleted[_plain(path.as_py())] = np.packbits(mask).tobytes()
+        files = []
+        for row in sorted(rows, key=lambda row: (row["modification_time"], row["path"])):
+            name, partition = _plain(row["path"]), row.get("partition") or {}
+            path = name if "://" in name or name.startswith("/") else f"{self.location}/{name}"
+            constants = {
+                column: partition.get(column, partition.get(stored))
+                for column, (_, (stored,)) in self._stored_as.items()
+                if column in partition or stored in partition
+            }
+            if self._may_match(constants):
+                vector = row.get("deletion_vector")
+                found = DataFile(path, "Parquet", opener=self._opener(name))
+                gone = deleted[path] if vector else b""
+                files.append(LakeFile(found, f"{name} {vector}", self._stored_as, constants, gone))
+        return files
+
+    def _may_match(self, constants: dict[str, Any]) -> bool:
+        tests = (test for test in self.comparisons if test.term in constants)
+        return all(test.may_hold(constants[test.term], constants[test.term]) for test in tests)
+
+    def _opener(self, name: str) -> Any:
+        """Options that came with the table's object are known only to deltalake."""
+        return self._options and partial(_open, self._table.table_uri, self._options, name)
+
+    def steps(self, earlier: int) -> list[tuple[int, bool]] | None:
+        log = self._table.history(max(self._table._table.get_latest_version() - earlier, 1))
+        rewrites = {entry["version"] for entry in log if entry.get("operation") in _REWRITES}
+        versions = range(earlier + 1, self.version + 1)
+        return [(v, v in rewrites) for v in versions] if earlier <= self.version else None
+
+
+def _plain(address: str) -> str:
+    return unquote(address).removeprefix("file://")
+
+
+def _open(location: str, options: dict[str, str], name: str) -> pa.NativeFile:
+    from deltalake.fs import DeltaStorageHandler
+
+    return DeltaStorageHandler(location, options).open_input_file(name)

@@ -1,0 +1,122 @@
+"""A table's data file, read as any Parquet file is, and then given the table's columns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.connectors.columns import Columns
+from tallytree.connectors.files.formats import DataFile
+from tallytree.connectors.files.parquet import ParquetPart, ParquetPiece
+from tallytree.connectors.sampling import cut
+from tallytree.connectors.source import Piece, Request
+from tallytree.runtime.arrays import Mask
+
+_FIELD_ID = b"PARQUET:field_id"
+
+
+class _Immutable(ParquetPart):
+    """A table never writes a file twice."""
+
+    def _stamp(self) -> tuple[int, int]:
+        return 0, 0
+
+
+@dataclass
+class LakeFile:
+    found: DataFile
+    identity: str
+    """Changes when rows of the file are deleted."""
+
+    stored_as: Mapping[str, tuple[int | None, tuple[str, ...]]]
+    """For each of the table's columns: its field ID, and its names in a file that has no IDs."""
+
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    """The values of columns that the file lacks, such as its partition's. The others are null."""
+
+    deleted: bytes = b""
+    """A bit for each row, as far as the last that is deleted."""
+
+    @cached_property
+    def part(self) -> ParquetPart:
+        part = _Immutable(self.found)
+        part.columns = Columns(repr(self.found.path), part.schema)
+        return part
+
+    @cached_property
+    def stored(self) -> dict[str, str]:
+        """The file's name for each of the table's columns that it has."""
+        with self.part.reading():
+            fields = self.part.footer().schema
+        ids = {
+            int(f.metadata[_FIELD_ID]): f.name for f in fields if _FIELD_ID in (f.metadata or ())
+        }
+        names = {
+            name: ids.get(number)
+            if ids and number is not None
+            else next((own for own in spellings if own in fields.names), None)
+            for name, (number, spellings) in self.stored_as.items()
+        }
+        return {name: own for name, own in names.items() if own is not None}
+
+    def live(self, start: int, rows: int) -> Mask:
+        bits = np.frombuffer(self.deleted[start // 8 : (start + rows + 7) // 8], np.uint8)
+        gone = np.unpackbits(bits)[start % 8 :][:rows].astype(bool)
+        return ~np.pad(gone, (0, rows - len(gone)))
+
+    def pieces(self, columns: Columns) -> list["LakePiece"]:
+        pieces, start = [], 0
+        for piece in self.part.pieces():
+            rows = int(self.live(start, piece.rows).sum()) if self.deleted else piece.rows
+            pieces.append(LakePiece(self, columns, piece, start, rows))
+            start += piece.rows
+        _ = self.stored  # Now, while the footer is at hand.
+        return pieces
+
+
+@dataclass
+class LakePiece(Piece):
+    file: LakeFile
+    columns: Columns
+    piece: ParquetPiece
+    start: int
+    rows: int
+    skip: int = 0
+    portable = True
+
+    def _of_file(self, request: Request) -> Request:
+        stored = self.file.stored
+        names = tuple(stored[name] for name in request.columns if name in stored)
+        coded = frozenset(stored[name] for name in request.as_codes if name in stored)
+        return replace(request, columns=names, as_codes=coded)
+
+    def open_bytes(self, request: Request) -> int:
+        return self.piece.open_bytes(self._of_file(request))
+
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        stored = self.file.stored
+        return self.piece.bounds(stored[name]) if name in stored else None
+
+    def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        self.columns.check(request.columns)
+        for batch in cut(self._live(request), [range(self.skip, self.skip + self.rows + 1)]):
+            arrays = [self._column(batch, name) for name in request.columns]
+            yield self.columns.conform(arrays, len(batch), request)
+
+    def _live(self, request: Request) -> Iterator[pa.RecordBatch]:
+        start = self.start
+        for batch in self.piece.stored_batches(self._of_file(request)):
+            yield batch.filter(self.file.live(start, len(batch))) if self.file.deleted else batch
+            start += len(batch)
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name in self.file.stored:
+            return batch.column(self.file.stored[name])
+        kind = self.columns.schema.field(name).type
+        if (value := self.file.constants.get(name)) is None:
+            return pa.nulls(len(batch), kind)
+        values = pa.array([value], kind)
+        return pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), values)

@@ -1,0 +1,185 @@
+"""The whole job in one call: from a table to segments, rare groups, labels and a report."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+from tallytree.api import SummaryOptions, inspect, summarize
+from tallytree.cluster.continuing import KEPT
+from tallytree.cluster.fitting import Clusterer, FitOptions, checked_options
+from tallytree.cluster.methods import MethodName
+from tallytree.cluster.selection.choose_k import DRAFT
+from tallytree.connectors import ReadOptions, Source, open_source
+from tallytree.encoding.planning import Names, names_in
+from tallytree.errors import TallytreeError
+from tallytree.label.refinement import refined_together
+from tallytree.label.rows import scanning
+from tallytree.model import Model, segments_of
+from tallytree.runtime.atomic import Where, check_output, check_summary_output, replacing, writing
+from tallytree.runtime.keywords import checks_keywords, keywords_of
+from tallytree.runtime.staging import staged
+from tallytree.runtime.stores import open_file, place_of
+from tallytree.scan.reading import Progress
+from tallytree.summary import Summary
+
+OUTPUTS = "summary.tally", "segments.model", "rare.model", "labels.parquet", "report.html"
+
+Phase = Callable[[str], AbstractContextManager[Progress | None]]
+
+
+class RunOptions(ReadOptions, SummaryOptions, FitOptions, total=False):
+    """Those of `summarize` and `Summary.cluster`."""
+
+
+@checks_keywords
+def run(
+    source: Any,
+    folder: str | Path,
+    k: int | None = None,
+    method: MethodName | Clusterer = "mixture",
+    *,
+    match: Model | str | Path | None = None,
+    nearest: bool = False,
+    keep: Names = None,
+    names: bool = False,
+    confidence: bool = False,
+    outlier_score: bool = False,
+    overwrite: bool = False,
+    resume: bool = False,
+    threads: int | None = None,
+    phase: Phase | None = None,
+    **options: Unpack[RunOptions],
+) -> Model:
+    """Summarize a table, find its segments and rare groups, label its rows and write a report.
+
+    Parameters
+    ----------
+    source : path, address, data frame, Arrow object or connection
+        The rows, as for `tallytree.summarize`. They are read several times.
+    folder : path
+        Gets summary.tally, segments.model, rare.model, labels.parquet and report.html: all the
+        new ones, or after a failure all the old.
+    k, method, match
+        As for `Summary.cluster`.
+    nearest : bool, default False
+        For "click", give a row in no cluster the nearest one.
+    keep, names, confidence, outlier_score
+        As for `Model.assign`.
+    overwrite : bool, default False
+        Replace outputs that exist.
+    resume, threads
+        As for `tallytree.summarize`.
+    phase : callable, optional
+        Called with each step's title. It gives a context manager, which yields the step's
+        `progress` or None.
+    **options
+        The other options of `tallytree.summarize` and `Summary.cluster`.
+
+    Returns
+    -------
+    Model
+        The segments, refined and measured on the rows.
+
+    Examples
+    --------
+    >>> tt.run("sales.parquet", "segments", k=4, where="spend > 0").k
+    4
+    """
+    step: Phase = phase or (lambda _: nullcontext())
+    reading, fitting = (_taken(options, kind.__annotations__) for kind in (ReadOptions, FitOptions))
+    building = _taken(options, SummaryOptions.__annotations__)
+    models = [match] if isinstance(match, str | Path) else []
+    old = None if match is None else Model(segments_of(match))
+    with _made(folder) as place:
+        check = partial(_check_outputs, place, overwrite, resume)
+        check(models)
+        with step("Opening"):
+            opened = open_source(source, **reading)
+        with opened, staged(place, OUTPUTS, OUTPUTS[0]) as stage:
+            summary_path, model_path, rare_path, labels, page = (str(stage / n) for n in OUTPUTS)
+            check(opened.paths)
+            names_in(keep, opened.schema.names, opened.label)
+            if not opened.rereadable:
+                raise TallytreeError(
+                    "run reads its source several times, and this is a stream. Give a function "
+                    "that opens it."
+                )
+            if fitting or k is not None or method != "mixture":
+                plan = inspect(opened, **_taken(building, keywords_of(inspect)))
+                checked_options(plan, k, method, **fitting)
+            if resume and (place / OUTPUTS[0]).exists() and not [*stage.iterdir()]:
+                with replacing(summary_path) as copy, copy.open("wb") as file:
+                    shutil.copyfileobj(open_file(place / OUTPUTS[0]), file)
+            with step("Summarizing") as progress:
+                building |= {"checkpoint": summary_path, "resume": resume}
+                summary = summarize(opened, threads=threads, progress=progress, **building)
+            fit = partial(summary._fitted, k, method, old, threads=threads, **fitting)
+            # The sample of the refining pass chooses k again, so the leaves need only a draft.
+            for draft in (k is None and method == "mixture" and old is None, False):
+                with step("Clustering"):
+                    model = fit(draft=draft).nearest() if nearest else fit(draft=draft)
+                model, rare = _refined(summary, model, opened, threads, step)
+                if model._segments.why_k != DRAFT:
+                    break
+            del summary, fit
+            with step("Labelling") as progress:
+                model.assign(
+                    opened,
+                    labels,
+                    keep=keep,
+                    names=names,
+                    confidence=confidence,
+                    outlier_score=outlier_score,
+                    rare=rare,
+                    overwrite=True,
+                    threads=threads,
+                    progress=progress,
+                )
+            with step("Reporting"):
+                model.report(page, rare=rare)
+            model.save(model_path)
+            rare.save(rare_path)
+    return model
+
+
+def _taken(options: Mapping[str, Any], names: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in names}
+
+
+def _check_outputs(folder: Where, overwrite: bool, resume: bool, inputs: Sequence[Any]) -> None:
+    for name in OUTPUTS[1:]:
+        check_output(folder / name, overwrite=overwrite, inputs=inputs)
+    check_summary_output(folder / OUTPUTS[0], inputs, overwrite, resume)
+
+
+@contextmanager
+def _made(name: str | Path) -> Iterator[Any]:
+    """The output folder. One that is made here and stays empty is removed again."""
+    folder = place_of(name)
+    with writing(name):
+        if folder.is_file():
+            raise TallytreeError(f"{str(name)!r} is a file. Give a folder to write into.")
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            for path in made:
+                path.rmdir()
+
+
+def _refined(
+    summary: Summary, model: Model, source: Source, threads: int | None, step: Phase
+) -> tuple[Model, Model]:
+    """The segments and the rare groups, in the same passes."""
+    segments = model._segments
+    with step("Finding rare groups"):
+        rare = summary._rare_groups(segments.leaves.layout.plan, segments.options["seed"])._segments
+    with step("Refining") as progress, scanning(source, threads, progress) as scanner:
+        passes = 0 if segments.details.get(KEPT) else 1
+        segments, rare = refined_together(segments, rare, scanner, passes)
+    return Model(segments), Model(rare)

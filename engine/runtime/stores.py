@@ -1,0 +1,222 @@
+"""Paths in object stores, which answer to the calls that this package makes of a `Path`.
+
+Each process builds its own pyarrow filesystem from its environment, so a path holds no secret.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+from tallytree.errors import TallytreeError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_ADDRESS = re.compile(r"(?i)(s3a?|gs|gcs|abfss?)://([^/]*)(.*)", re.S)
+_ATTEMPTS = 5
+_REQUESTS_AT_ONCE = 16
+_MOST_COPIED = 5 * 10**9
+"""S3 copies no larger object by itself."""
+
+
+def s3_settings() -> tuple[str | None, str | None]:
+    """The endpoint and the region that the environment names."""
+    get = os.environ.get
+    return (
+        get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL") or None,
+        get("AWS_REGION") or get("AWS_DEFAULT_REGION") or None,
+    )
+
+
+@lru_cache(maxsize=16)
+def _filesystem(scheme: str, host: str, environment: object) -> Any:
+    """`environment` only tells the cache when to build another."""
+    from pyarrow import fs
+
+    if scheme == "gs":
+        return fs.GcsFileSystem(retry_time_limit=timedelta(minutes=1))
+    if scheme != "s3":
+        get, account = os.environ.get, host.partition("@")[2].partition(".")[0]
+        if not (account := account or get("AZURE_STORAGE_ACCOUNT", "")):
+            raise OSError("it names no account, as abfs://container@account.dfs.core.windows.net")
+        key, token = get("AZURE_STORAGE_KEY"), get("AZURE_STORAGE_SAS_TOKEN")
+        return fs.AzureFileSystem(account, key, sas_token=None if key else token)
+    endpoint, region = s3_settings()
+    return fs.S3FileSystem(
+        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(host)),
+        endpoint_override=endpoint,
+        background_writes=False,  # They would hold all that waits to be sent.
+        request_timeout=60,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
+    )
+
+
+@dataclass(frozen=True)
+class StorePath:
+    scheme: str
+    host: str
+    """The bucket, or for Azure the container and account."""
+
+    key: PurePosixPath
+    size: int | None = field(default=None, compare=False)
+    """Of an object that a listing gave."""
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}{self.key}"
+
+    __fspath__ = __str__
+
+    def __truediv__(self, name: str) -> "StorePath":
+        return StorePath(self.scheme, self.host, self.key / name)
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return self.key.parts
+
+    @property
+    def parent(self) -> "StorePath":
+        return StorePath(self.scheme, self.host, self.key.parent)
+
+    @property
+    def parents(self) -> list["StorePath"]:
+        return [StorePath(self.scheme, self.host, above) for above in self.key.parents]
+
+    @property
+    def _store(self) -> Any:
+        settings = sorted(i for i in os.environ.items() if i[0].startswith(("AWS_", "AZURE_")))
+        return _filesystem(self.scheme, self.host, (os.getpid(), *settings))
+
+    @property
+    def _inner(self) -> str:
+        return f"{self.host.partition('@')[0]}{self.key}".removesuffix("/")
+
+    def _kind(self) -> str:
+        return "File" if self.size is not None else self._store.get_file_info(self._inner).type.name
+
+    def exists(self) -> bool:
+        return self._kind() != "NotFound"
+
+    def is_dir(self) -> bool:
+        return self._kind() == "Directory"
+
+    def is_file(self) -> bool:
+        return self._kind() == "File"
+
+    def listing(self, recursive: bool) -> list["StorePath"]:
+        """What lies in this folder; if `recursive`, all the objects below it, and no folders."""
+        from pyarrow.fs import FileSelector
+
+        found = self._store.get_file_info(FileSelector(self._inner, True, recursive))
+        return [
+            StorePath(self.scheme, self.host, PurePosixPath("/", i.path.partition("/")[2]), i.size)
+            for i in found
+            if i.is_file or not recursive
+        ]
+
+    def iterdir(self) -> Iterator["StorePath"]:
+        return iter(self.listing(recursive=False))
+
+    def open_file(self) -> Any:
+        return self._store.open_input_file(self._inner)
+
+    def upload(self, local: Path) -> None:
+        """A store shows an object only once all of it has come."""
+        from pyarrow import fs
+
+        places = {"source_filesystem": fs.LocalFileSystem(), "destination_filesystem": self._store}
+        fs.copy_files(str(local), self._inner, **places, use_threads=False)
+
+    def rename(self, target: "StorePath") -> None:
+        """A folder's objects go one by one."""
+        from pyarrow import fs
+
+        if not (info := self._store.get_file_info(self._inner)).is_file:
+            for entry in self.iterdir():
+                entry.rename(target / entry.name)
+            self.rmdir()
+        elif info.size <= _MOST_COPIED:
+            self._store.move(self._inner, target._inner)
+        else:  # Between unequal filesystems the bytes pass through this machine.
+            folder = fs.SubTreeFileSystem(target.parent._inner, self._store)
+            places = {"source_filesystem": self._store, "destination_filesystem": folder}
+            fs.copy_files(self._inner, target.name, **places, use_threads=False)
+            self.unlink()
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        with suppress(*[FileNotFoundError] * missing_ok):
+            self._store.delete_file(self._inner)
+
+    def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
+        self._store.create_dir(self._inner)
+
+    def rmdir(self) -> None:
+        if self.listing(recursive=False):
+            raise OSError("the folder is not empty")
+        self.remove_tree()
+
+    def remove_tree(self) -> None:
+        self._store.delete_dir(self._inner)
+
+
+Place = Path | StorePath
+
+
+def place_of(name: "str | os.PathLike[str]") -> Place:
+    """An object's address, or a local path with `~` expanded."""
+    text = os.fsdecode(name)
+    if not (found := _ADDRESS.fullmatch(text)):
+        if other := re.match(r"(\w[\w+]+)://", text):
+            raise TallytreeError(
+                f"{other[1]!r} addresses are not known here. Files are local, or in s3://, gs:// "
+                "or abfs://. For other rows, pass a function that returns an Arrow reader."
+            )
+        return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's raises on "~$a.csv"
+    scheme, host, key = found[1].lower(), found[2], found[3]
+    if ":" in host or re.search(r"\?[\w-]+=", host + key):
+        raise TallytreeError(
+            f"An address in {scheme}:// takes no credentials or options. Give them in the "
+            "environment, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL."
+        )
+    scheme = {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
+    return StorePath(scheme, host, PurePosixPath("/", key.strip("/")))
+
+
+def is_remote(name: "str | os.PathLike[str]") -> bool:
+    return bool(_ADDRESS.fullmatch(os.fsdecode(name)))
+
+
+def open_file(name: "str | os.PathLike[str]") -> Any:
+    """A pyarrow file to read."""
+    import pyarrow as pa
+
+    place = place_of(name)
+    return place.open_file() if isinstance(place, StorePath) else pa.OSFile(str(place))
+
+
+def remove_tree(folder: Place) -> None:
+    """As far as it can be."""
+    with suppress(OSError):
+        folder.remove_tree() if isinstance(folder, StorePath) else shutil.rmtree(folder, True)
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item], at_once: bool) -> list[Result]:
+    """Requests to a store mostly wait, so many can be made at once."""
+    if not at_once:
+        return [*map(work, items)]
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        return [*pool.map(work, items)]
+    finally:
+        pool.shutdown(cancel_futures=True)
