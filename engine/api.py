@@ -15,7 +15,7 @@ from tallytree.builder.state import State, Unfinished
 from tallytree.builder.weights import WeightKind
 from tallytree.connectors import ReadOptions, Request, Source, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
-from tallytree.encoding.planning import ASKED, Names, make_plan
+from tallytree.encoding.planning import ASKED, ByName, Names, make_plan
 from tallytree.encoding.sketch import ScaleName
 from tallytree.errors import TallytreeError, Unreachable, listing, no_rows
 from tallytree.model import Model
@@ -43,6 +43,9 @@ class SummaryOptions(TypedDict, total=False):
     categorical: Names
     numeric: Names
     profile: Names
+    ordinal: ByName
+    dates: ByName
+    tags: ByName
     weight: str | None
     weight_kind: WeightKind | None
     column_weights: Mapping[str, float] | None
@@ -65,6 +68,9 @@ def inspect(
     categorical: Names = None,
     numeric: Names = None,
     profile: Names = None,
+    ordinal: ByName = None,
+    dates: ByName = None,
+    tags: ByName = None,
     weight: str | None = None,
     weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
@@ -77,7 +83,9 @@ def inspect(
     ----------
     source : path, address, data frame, Arrow object or connection
         The rows, as for `tallytree.summarize`.
-    columns, exclude, categorical, numeric, profile, weight, weight_kind, column_weights, watermark
+    columns, exclude, categorical, numeric, profile, ordinal, dates, tags
+        As for `tallytree.summarize`.
+    weight, weight_kind, column_weights, watermark
         As for `tallytree.summarize`.
     **reading
         How to read the source, as for `tallytree.summarize`.
@@ -101,12 +109,15 @@ def inspect(
             categorical=categorical,
             numeric=numeric,
             profile=profile,
+            ordinal=ordinal,
+            dates=dates,
+            tags=tags,
             weight=weight,
             weight_kind=weight_kind,
             column_weights=column_weights,
             watermark=watermark,
             mark_constants=True,
-        )
+        ).shown()
 
 
 @checks_keywords
@@ -118,6 +129,9 @@ def summarize(
     categorical: Names = None,
     numeric: Names = None,
     profile: Names = None,
+    ordinal: ByName = None,
+    dates: ByName = None,
+    tags: ByName = None,
     weight: str | None = None,
     weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
@@ -152,6 +166,14 @@ def summarize(
         Give these columns that role. `inspect` shows the roles that they would get.
     profile : str or list of str, optional
         Describe segments by these columns, but do not cluster on them.
+    ordinal : dict or list of str, optional
+        Ordered categories, each with its values from the lowest up, or in their natural order.
+    dates : dict or list of str, optional
+        Cluster on parts of these dates: "weekday", "hour", "month", or "age=2026-12-31" for the
+        days before that one. By default a date is only profiled.
+    tags : dict or list of str, optional
+        Text such as "a|b|c" that holds a set of tags, each with its separator if that is none of
+        "|", ";" and ",". A list column holds tags by default.
     weight : str, optional
         The column of row weights.
     weight_kind : {"frequency", "sampling"}, optional
@@ -226,6 +248,9 @@ def summarize(
             categorical=categorical,
             numeric=numeric,
             profile=profile,
+            ordinal=ordinal,
+            dates=dates,
+            tags=tags,
             weight=weight,
             weight_kind=weight_kind,
             column_weights=column_weights,
@@ -394,12 +419,14 @@ def _check_resumable(
     thread_pool: ThreadPool,
 ) -> None:
     def choices(plan: Plan) -> object:
+        """What the user has said. The roles that a run has guessed stay with it."""
         return (
-            [(c.name, c.role) for c in plan.columns],
+            [c.name for c in plan.columns if not c.derived],
+            [(c.name, c.role) for c in plan.columns if c.chosen or c.reason in ASKED],
             plan.weight,
             plan.weight_kind,
             plan.watermark,
-            plan.column_weights,
+            [plan.column_weights.get(c.name) for c in plan.columns if c.chosen],
         )
 
     if run and saved.n_rows:
@@ -438,7 +465,7 @@ def _unfinished(path: str | Place, start: State, run: Unfinished) -> TallytreeEr
 def _tell_what_was_left_out(summary: Summary) -> None:
     by_reason: dict[str, list[str]] = {}
     for column in summary.plan.having(LEFT_OUT):
-        if column.reason not in ASKED:
+        if column.reason not in ASKED and column.name not in summary.plan.read:
             by_reason.setdefault(column.reason, []).append(column.name)
     for reason, names in by_reason.items():
         log.warning("Left out %s: %s.", listing(names), reason)

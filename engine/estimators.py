@@ -147,7 +147,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     @_as_value_errors()
     def _cluster(self, table: pa.Table | None) -> Self:
         k, method = self._choice()
-        distinct = Problem(self.summary_._all_leaves()).distinct
+        distinct = Problem(self.summary_._state.leaves()).distinct
         if k is not None and whole_number("The number of clusters", k, 1, 2**31) > distinct:
             # A first batch is often too small, and later ones will make up for it.
             message = f"Found {distinct} distinct rows or leaves, fewer than {k} clusters."

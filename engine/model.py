@@ -14,7 +14,6 @@ import pyarrow as pa
 from tallytree.cluster.method import Method, methods_that
 from tallytree.cluster.rare_groups import beside
 from tallytree.cluster.segments import Segments, by_size
-from tallytree.encoding.columns import LEFT_OUT
 from tallytree.encoding.planning import Names, names_in
 from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.label.assign import Assigned, Output, write_here, write_remotely, writes_into
@@ -65,7 +64,7 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The columns that a row needs in order to get a label."""
-        return [c.name for c in self._segments.active.layout.plan.columns if c.role != LEFT_OUT]
+        return list(self._segments.active.layout.plan.read)
 
     def _by_number(self, values: Sequence[Any]) -> dict[int, Any]:
         return dict(sorted(zip(self._segments.labels.tolist(), values, strict=True)))

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import asdict, replace
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, Self, Unpack
@@ -22,7 +22,6 @@ from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.errors import TallytreeError, no_such, require, whole_number
 from tallytree.leaves.reduced import as_counts, as_table
-from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.model import Model, segments_of
 from tallytree.runtime.atomic import locked
 from tallytree.runtime.keywords import checks_keywords
@@ -104,14 +103,14 @@ class Summary:
         spread = builder.sketch.high > builder.sketch.low
         varies |= {c.name: bool(v) for c, v in zip(plan.having(NUMERIC), spread, strict=True)}
         if not any(varies.values()):
-            return plan
+            return plan.shown()
         columns = (
             c
             if c.chosen or varies.get(c.name, True)
             else replace(c, role=LEFT_OUT, reason="it is constant")
             for c in plan.columns
         )
-        return replace(plan, columns=tuple(columns))
+        return replace(plan, columns=tuple(columns)).shown()
 
     @property
     def columns(self) -> list[str]:
@@ -151,7 +150,7 @@ class Summary:
             "threshold": rule.threshold,
             "rebuilds": rule.rebuilds,
             "columns": self.columns,
-            "plan": [vars(column).copy() for column in self.plan.columns],
+            "plan": [asdict(column) for column in self.plan.columns],
             "pooled": self.pooled,
             "watermark": state.watermark and {state.plan.watermark: str(state.watermark.high[0])},
             "inputs": [
@@ -159,22 +158,6 @@ class Summary:
                 for r in state.ledger
             ],
         }
-
-    def _all_leaves(self) -> Leaves:
-        """The tree's leaves, with the constant columns too."""
-        builder = self._state.builder
-        values = tuple(dictionary.coded for dictionary in builder.dictionaries)
-        layout = Layout(
-            self._state.plan,
-            values,
-            builder.scale,
-            builder.sketch.low,
-            builder.sketch.high,
-            self._state.settings.scale,
-        )
-        stats = GroupStats(*builder.rule.totals())
-        evidence = builder.weights.evidence(self._state.plan.weight_kind)
-        return Leaves(layout, stats, self.n_rows, evidence)
 
     @checks_keywords
     def leaves(self, *, spread: bool = False, min_rows: int = 0) -> pa.Table:
@@ -197,7 +180,7 @@ class Summary:
         >>> tt.summarize("sales.parquet", columns=["plan"]).leaves().column_names
         ['plan', 'weight']
         """
-        leaves = self._all_leaves().under(self.plan)
+        leaves = self._state.leaves().under(self.plan)
         stats = leaves.stats
         if least := whole_number("min_rows", min_rows, 0, 2**53):
             home = self._state.builder.rule.homes_of_at_least(least)
@@ -259,7 +242,9 @@ class Summary:
         >>> tt.summarize("sales.parquet").moments("spend").n
         1500.0
         """
-        cell = self._all_leaves().total.moments[0, self._position(column, NUMERIC, "value_counts")]
+        cell = self._state.leaves().total.moments[
+            0, self._position(column, NUMERIC, "value_counts")
+        ]
         seen, mean, squares = cell[[SEEN, MEAN, SQUARES]].tolist()
         return Moments(seen, mean, squares / seen) if seen else Moments(0, np.nan, np.nan)
 
@@ -376,8 +361,8 @@ class Summary:
         min_rows: int = MIN_ROWS,
         max_share: float = MAX_SHARE,
     ) -> Model:
-        leaves = self._all_leaves()
-        categorical, _, numeric = leaves.positions(plan.read)
+        leaves = self._state.leaves()
+        categorical, _, numeric = leaves.positions(plan.used)
         recurring = self._state.builder.watch.kept.of_columns(categorical, numeric)
         return Model(rare_groups(leaves.under(plan), recurring, top, min_rows, max_share, seed))
 
@@ -455,6 +440,6 @@ class Summary:
         self, k: int | None = None, method: Any = "mixture", match: Any = None, **options: Any
     ) -> Model:
         old = None if match is None else segments_of(match)
-        leaves = self._all_leaves().under(self.plan)
+        leaves = self._state.leaves().under(self.plan)
         model = Model(fit_segments(leaves, k, method, old=old, **options))
         return model if old is None else model.matched_to(Model(old))

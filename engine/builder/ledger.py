@@ -162,7 +162,9 @@ def _real(key: str | None) -> str | None:
 
 
 def _head(part: Part, plan: Plan) -> str | None:
-    columns = sorted((c for c in plan.columns if c.kind != "nested"), key=lambda c: c.name)
+    columns = sorted(
+        (c for c in plan.columns if c.kind != "nested" and not c.derived), key=lambda c: c.name
+    )
     request = Request(tuple(column.name for column in columns), batch_rows=_HEAD_ROWS)
     lines: list[list[object]] = [[] for _ in columns]
     try:

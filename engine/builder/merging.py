@@ -77,7 +77,8 @@ def absorb(builder: SummaryBuilder, other: SummaryBuilder, thread_pool: ThreadPo
 def _check_same_columns(plan: Plan, other: Plan) -> None:
     mine, theirs = (
         {
-            c.name: c.role if c.role == NUMERIC else f"{c.role} {_FAMILIES.get(c.kind, c.kind)}"
+            c.name: (c.role if c.role == NUMERIC else f"{c.role} {_FAMILIES.get(c.kind, c.kind)}")
+            + (f" ({c.reason})" if c.derived and c.role == NUMERIC else "")
             for c in p.columns
             if c.role != LEFT_OUT
         }
@@ -88,7 +89,7 @@ def _check_same_columns(plan: Plan, other: Plan) -> None:
         raise TallytreeError(
             f"The summaries differ in the columns {listing(differing)}: {first!r} is "
             f"{mine.get(first, 'absent')} in one and {theirs.get(first, 'absent')} in another. "
-            "Summarize each with the same columns, categorical and numeric."
+            "Summarize each with the same columns, categorical, numeric and dates."
         )
     if plan.weight != other.weight:
         raise TallytreeError(

@@ -9,6 +9,7 @@ from tallytree.builder.builder import SummaryBuilder
 from tallytree.builder.ledger import Input
 from tallytree.builder.settings import Settings
 from tallytree.encoding.columns import Plan
+from tallytree.leaves.stats import GroupStats, Layout, Leaves
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,16 @@ class State:
     @property
     def n_rows(self) -> int:
         return self.builder.position
+
+    def leaves(self) -> Leaves:
+        """The tree's leaves, with the constant columns too."""
+        builder, sketch = self.builder, self.builder.sketch
+        values = tuple(dictionary.coded for dictionary in builder.dictionaries)
+        layout = Layout(
+            self.plan, values, builder.scale, sketch.low, sketch.high, self.settings.scale
+        )
+        evidence = builder.weights.evidence(self.plan.weight_kind)
+        return Leaves(layout, GroupStats(*builder.rule.totals()), self.n_rows, evidence)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ log = logging.getLogger("tallytree")
 
 def tell_of_lookalikes(found: "tt.Summary | tt.Model") -> None:
     """They stay apart, as they do in the database that the labels go back to."""
-    layout = (found._segments.leaves if isinstance(found, tt.Model) else found._all_leaves()).layout
+    layout = (
+        found._segments.leaves if isinstance(found, tt.Model) else found._state.leaves()
+    ).layout
     columns = zip(layout.categorical, layout.values, strict=True)
     texts = ((c.name, values.drop_null().to_pylist()) for c, values in columns if c.kind == "text")
     pairs = ((name, pair) for name, values in texts if (pair := _first_pair(values)))

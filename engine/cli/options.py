@@ -64,6 +64,22 @@ def _weights(ctx: click.Context, option: click.Parameter, lists: tuple[str, ...]
     return weights or None
 
 
+def settings(names: str, metavar: str, text: str, listed: bool) -> click.Option:
+    """Each use gives NAME=SETTING, or names alone."""
+
+    def parse(ctx: click.Context, option: click.Parameter, uses: tuple[str, ...]) -> Given | None:
+        given: Given = {}
+        for use in uses:
+            name, equals, setting = use.partition("=")
+            if equals:
+                given[name] = _split(ctx, option, (setting,)) if listed else setting
+            else:
+                given |= dict.fromkeys(_split(ctx, option, (use,)) or ())
+        return given or None
+
+    return flag(names, metavar, text, multiple=True, callback=parse)
+
+
 def name_list(names: str, text: str) -> click.Option:
     return flag(names, "A,B", text, multiple=True, callback=_split)
 
@@ -106,6 +122,9 @@ roles = Flags(
     name_list("--categorical", "Take these columns as categories."),
     name_list("--numeric", "Take these columns as quantities."),
     name_list("--profile", "Describe segments by these columns, but do not cluster on them."),
+    settings("--ordinal", "A[=LOW,HIGH]", "Ordered categories, with their order.", listed=True),
+    settings("--dates", "A[=PART,PART]", "Use a date's weekday, hour, month or age.", listed=True),
+    settings("--tags", "A[=SEPARATOR]", "Text such as a|b|c that is a set of tags.", listed=False),
     flag("--weight", "COLUMN", "The column that says how many rows each row stands for."),
     flag("--weight-kind", "KIND", "frequency or sampling.  [default: frequency if they are whole]"),
     column_weights,
@@ -128,4 +147,5 @@ checkpoints = Flags(
 
 threads = Flags(flag("--threads", "N", "How many threads.  [default: the cores, up to 16]", int))
 scheduler = Flags(flag("--scheduler", "ADDRESS", "Read Parquet on this Dask scheduler's workers."))
+absent = Flags(switch("--ignore-absent", "Score on the other columns if some have gone."))
 as_json = Flags(switch("--json as_json", "Print JSON."))

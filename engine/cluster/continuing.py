@@ -41,7 +41,7 @@ def can_go_on(old: Segments, leaves: Leaves, method: object, ignore_nulls: bool)
         return [
             (c.name, c.role, c.kind, plan.column_weights.get(c.name))
             for c in plan.columns
-            if c.name in plan.read
+            if c.name in plan.used
         ]
 
     same = old.method is method and old.ignores_nulls == ignore_nulls
@@ -52,7 +52,7 @@ def continued(old: Segments, leaves: Leaves, rng: Random) -> tuple[Leaves, Fit] 
     """The leaves on the old scale, and their segments. None if the rows call for a fresh search."""
     assert old.method.family is not None
     leaves = leaves.rescaled(
-        leaves.positions(old.active.layout.plan.read)[2], old.active.layout.scale
+        leaves.positions(old.active.layout.plan.used)[2], old.active.layout.scale
     )
     names = {column.name for column in leaves.layout.plan.columns}
     groups = (group.among(names) for group in old.leaves.layout.plan.groups)

@@ -17,7 +17,7 @@ def density(segments: Segments) -> Scorer:
     problem, scorer = segments.problem, segments.scorer
     table = scorer.table.copy()
     for j in np.flatnonzero(problem.shared_slot >= 0).tolist():
-        slot, span = problem.shared_slot[j], problem.leaves.layout.slots(j)
+        slot, span = problem.shared_slot[j], slice(*problem.offsets[j : j + 2])
         held = np.minimum(np.exp(table[slot] / problem.shared_weight[j]), 1 - 1e-15)
         table[span] -= (problem.shared_weight[j] - problem.categorical_weight[j]) * np.log1p(-held)
         table[slot] = problem.categorical_weight[j] * np.log(held)

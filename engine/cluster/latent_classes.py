@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import entr, xlogy
@@ -21,6 +22,8 @@ class LatentClasses(Family):
     by_probability: bool = True
     """False gives each leaf to one segment, and ignores the segments' sizes in choosing it."""
 
+    uses_order: ClassVar[bool] = True
+
     @property
     def soft(self) -> bool:
         return self.by_probability
@@ -28,13 +31,15 @@ class LatentClasses(Family):
     def estimate(self, sums: Floats) -> Scorer:
         problem, parts, total = self.problem, self.problem.split(sums), self.problem.total
         counts = parts.counts + self.smoothing / total.weight[0] * total.counts
+        if self.uses_order and problem.orders:
+            problem.orders.shrink(counts)
         shares = ratio(counts, problem.by_column(counts)[:, problem.column])
         # A value that no row held is equally surprising in every segment.
         unseen = np.where(problem.ignored, 1.0, 1 / (1 + total.weight[0]))
         table = np.log(np.where(total.counts > 0, shares, unseen)) * problem.slot_weight
         for j in np.flatnonzero(problem.shared_slot >= 0).tolist():
             # p(value) = p(shared or not) * p(value | not shared). The first has its own weight.
-            slot, span = problem.shared_slot[j], problem.leaves.layout.slots(j)
+            slot, span = problem.shared_slot[j], slice(*problem.offsets[j : j + 2])
             held = np.clip(shares[:, [slot]], 1e-300, 1 - 1e-15)
             either = np.where(np.arange(span.start, span.stop) == slot, held, 1 - held)
             change = problem.shared_weight[j] - problem.categorical_weight[j]

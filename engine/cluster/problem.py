@@ -1,6 +1,7 @@
 """The leaves as the methods compute on them: statistics that add, and points for seeding."""
 
 import copy
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
+from tallytree.cluster.orders import Orders
 from tallytree.cluster.products import Lines, hard_sums
 from tallytree.cluster.scorer import Scorer
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC, as_plain
-from tallytree.leaves.stats import GroupStats, Leaves
+from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TAG, as_plain
+from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.runtime.arrays import Floats, Ints, Mask, ratio
 from tallytree.runtime.threads import ThreadPool
 
@@ -65,7 +67,8 @@ class Problem:
     """Takes leaves that have only the columns to cluster on.
 
     With `discount`, columns that tell the same thing count once, and pooled values are ignored:
-    which ones a summary pools depends on the order of its rows.
+    which ones a summary pools depends on the order of its rows. And the tags of a set are the
+    values of one column, of which a row holds any number, so that those it lacks say nothing.
     """
 
     def __init__(
@@ -75,19 +78,27 @@ class Problem:
         discount: bool = False,
     ) -> None:
         layout = leaves.layout
-        self.leaves, self.offsets = leaves, layout.offsets
+        sets = _sets_of_tags(layout) if discount else np.arange(len(layout.categorical))
+        heads, sizes = np.unique(sets, return_counts=True)
+        self.leaves, self.offsets = leaves, np.append(layout.offsets[heads], layout.offsets[-1])
         self.n_slots, self.n_numeric = int(self.offsets[-1]), len(layout.numeric)
         self.width = 1 + self.n_slots + 3 * self.n_numeric
-        self.column = np.repeat(np.arange(len(layout.categorical)), np.diff(self.offsets))
+        self.column = np.repeat(np.arange(len(heads)), np.diff(self.offsets))
         """The column of each slot."""
-        self.categorical_weight = layout.plan.weights(CATEGORICAL, discount)
+        self.tagged: Mask = (sizes > 1)[self.column]
+        self.categorical_weight = layout.plan.weights(CATEGORICAL, discount)[heads]
         self.numeric_weight = layout.plan.weights(NUMERIC, discount)
         self.slot_weight = self.categorical_weight[self.column]
 
         nulls = [np.append(False, values.is_null().to_numpy(False)) for values in layout.values]
         self.ignored: Mask = np.concatenate([np.empty(0, bool), *nulls]) & ignore_nulls
-        self.ignored[self.offsets[:-1]] = leaves.pooled & (discount and not leaves.sampled)
-        self.shared_slot, self.shared_weight = self._shared_values(discount)
+        self.ignored[layout.offsets[:-1]] = leaves.pooled & (discount and not leaves.sampled)
+        for j in np.flatnonzero(self.tagged[layout.offsets[:-1]]).tolist():
+            self.ignored[layout.slots(j)] = [
+                not held for held in (0, *layout.values[j].to_pylist())
+            ]
+        self.orders = Orders.of(layout, self.ignored) if discount else None
+        self.shared_slot, self.shared_weight = self._shared_values(heads, discount)
         """By column, the slot of a value that it holds together with other columns, or -1; and
         the weight of whether a row holds that value."""
 
@@ -95,14 +106,14 @@ class Problem:
         """Turns row weights into rows' worth of evidence."""
         self.total = self.split(self.sufficient_of(leaves.total).toarray())
 
-    def _shared_values(self, discount: bool) -> tuple[Ints, Floats]:
+    def _shared_values(self, heads: Ints, discount: bool) -> tuple[Ints, Floats]:
         layout = self.leaves.layout
-        slots, weights = np.full(len(layout.categorical), -1), self.categorical_weight.copy()
+        slots, weights = np.full(len(heads), -1), self.categorical_weight.copy()
         shared = layout.plan.shared_values() if discount else {}
-        for j, column in enumerate(layout.categorical):
-            if column.name in shared:
-                value, weight = shared[column.name]
-                known = as_plain(layout.values[j])
+        for j, head in enumerate(heads):
+            if (name := layout.categorical[head].name) in shared:
+                value, weight = shared[name]
+                known = as_plain(layout.values[head])
                 slot = self.offsets[j] + 1 + known.index(value) if value in known else -1
                 if slot >= 0 and not self.ignored[slot]:
                     slots[j], weights[j] = slot, min(weight, weights[j])
@@ -195,15 +206,25 @@ class Problem:
         stats, moments = self.leaves.stats, self.leaves.stats.moments
         shares = sparse.diags_array(1 / stats.weight) @ stats.counts
         # A row that lacks a value is spread over the others, or such rows would group.
-        common = np.flatnonzero(self.ignored & (np.diff(self.offsets)[self.column] <= _FEW_VALUES))
+        few = np.diff(self.offsets)[self.column] <= _FEW_VALUES
+        common = np.flatnonzero(self.ignored & few & ~self.tagged)
         if len(common := np.setdiff1d(common, self.offsets)):
             overall = ratio(self.total.counts, self.by_column(self.total.counts)[:, self.column])
             spread = sparse.csr_array(overall * (self.column[common, None] == self.column))
             shares = shares + shares[:, common] @ spread
+        if self.tagged.any():  # By the cosine, so that rows are not alike for having few tags.
+            tags = scaled_columns(shares, self.tagged & ~self.ignored)
+            unit = sparse.diags_array(ratio(1, np.sqrt(tags.sum(axis=1))))
+            shares = scaled_columns(shares, ~self.tagged) + unit @ tags
         means = np.where(moments[..., SEEN] > 0, moments[..., SCALED_MEAN], self.means(self.total))
         return side_by_side(
             scaled_columns(shares, np.sqrt(self.slot_weight / 2) * ~self.ignored),
             means * np.sqrt(self.numeric_weight / 2),
+            *(
+                [self.orders.positions(shares, self.total.counts[0], self.slot_weight)]
+                if self.orders
+                else []
+            ),
         )
 
     @cached_property
@@ -216,6 +237,13 @@ class Problem:
         spread = ratio(moments[..., SQUARES], moments[..., SEEN])
         means = np.where(moments[..., SEEN] > 0, moments[..., MEAN], np.inf)
         return len(np.unique(np.column_stack([signature, means, spread]) + 0.0, axis=0))
+
+
+def _sets_of_tags(layout: Layout) -> Ints:
+    """For each categorical column, the first of its set. One or two tags are plain flags."""
+    names = [(c.origin, True) if c.part == TAG else (c.name, False) for c in layout.categorical]
+    sizes, first = Counter(names), {name: j for j, name in reversed([*enumerate(names)])}
+    return np.array([first[name] if sizes[name] > 2 else j for j, name in enumerate(names)], int)
 
 
 def scaled_columns(matrix: sparse.csr_array, factors: Floats | Mask) -> sparse.csr_array:

@@ -19,7 +19,7 @@ from tallytree.cluster.segments import Segments, by_size
 from tallytree.cluster.selection.choose_k import choose_k
 from tallytree.cluster.selection.ladder import ladder
 from tallytree.cluster.selection.stability import Stability, replicated
-from tallytree.encoding.columns import as_plain
+from tallytree.encoding.columns import TAG, as_plain
 from tallytree.encoding.redundancy import Sample, find_groups, rows_to_judge
 from tallytree.encoding.sketch import Sketch
 from tallytree.leaves.sample import SampledRows
@@ -42,7 +42,10 @@ def is_open_to_search(segments: Segments) -> bool:
         return False
     if choice and not choice["natural"]:
         return True
-    large = segments.stats.weight.min() >= SMALLEST * segments.total.weight[0]
+    share = segments.stats.weight / segments.total.weight[0]
+    large = (
+        (share >= SMALLEST) | (share * segments.leaves.evidence < 2)
+    ).all()  # Or one stray row.
     return bool(large and (choice or len(segments) > 1))
 
 
@@ -93,18 +96,19 @@ def _refitted(segments: Segments, rows: SampledRows) -> Leaves:
     scale = Sketch(rows.numbers, rows.weight, rows.weight, 0.0, layout.low, layout.high).scale(
         layout.scale_name
     )
-    leaves = leaves.rescaled(leaves.positions(layout.plan.read)[2], scale)
+    leaves = leaves.rescaled(leaves.positions(layout.plan.used)[2], scale)
     plan = leaves.layout.plan
-    if all(name in plan.column_weights for name in layout.plan.read) or any(
+    if all(name in plan.column_weights for name in layout.plan.used) or any(
         max(group.weights) == min(group.weights) == 1 for group in plan.groups
     ):
         return leaves
-    first = rows.take(np.arange(min(len(rows.weight), rows_to_judge(len(layout.plan.read)))))
+    first = rows.take(np.arange(min(len(rows.weight), rows_to_judge(len(layout.plan.used)))))
     counted = rows.complete and leaves.evidence == leaves.total.weight[0]
+    single = [j for j, column in enumerate(layout.categorical) if column.part != TAG]
     sample = Sample(
-        [column.name for column in layout.categorical],
-        [[..., *as_plain(values)] for values in layout.values],
-        first.codes,
+        [layout.categorical[j].name for j in single],
+        [[..., *as_plain(layout.values[j])] for j in single],
+        first.codes[single],
         [column.name for column in layout.numeric],
         first.numbers,
         first.weight if counted else np.ones(len(first.weight)),

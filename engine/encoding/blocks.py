@@ -19,15 +19,13 @@ from tallytree.encoding.columns import (
     as_values,
     plain,
 )
+from tallytree.encoding.derived import HUGE, Deriver
 from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import Codes, Floats, Ints, Mask, blank, padded
 from tallytree.runtime.jit import kernel
 
 MOST_ROWS = 65_536
 """In a block, so that a column's indices fit 16 bits."""
-
-HUGE = 1e140
-"""Numbers beyond this are missing, as infinities are: sums of their squares would overflow."""
 
 _IDENTITY = np.arange(MOST_ROWS, dtype=np.uint16)
 _SMALL = pa.array(np.arange(MOST_ROWS))
@@ -91,12 +89,13 @@ class Converter:
 
     def __init__(self, plan: Plan) -> None:
         self._categorical, self._numeric = plan.having(CATEGORICAL), plan.having(NUMERIC)
-        self._weight = plan.weight
+        self._weight, self._derive = plan.weight, Deriver([*self._categorical, *self._numeric])
         self._last: dict[str, tuple[pa.Array, pa.Array]] = {}
 
     def __call__(self, batch: pa.RecordBatch) -> Chunk:
-        coded = [self._coded(batch.column(column.name), column) for column in self._categorical]
-        numeric = [as_numbers(batch.column(column.name), column) for column in self._numeric]
+        arrays = self._derive(batch)
+        coded = [self._coded(arrays[column.name], column) for column in self._categorical]
+        numeric = [as_numbers(arrays[column.name], column) for column in self._numeric]
         values, indices = [pair[0] for pair in coded], [pair[1] for pair in coded]
         chunk = Chunk(self._weights(batch), values, indices, numeric)
         # A view of one column can keep its whole batch alive, long text and all.

@@ -1,7 +1,7 @@
 """A column's role and kind, and the one Arrow type in which each kind's values are held."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,29 @@ AS_INTEGERS = {TYPES["date"]: pa.int32(), TYPES["timestamp"]: pa.int64()}
 MICROSECONDS_A_DAY = 86_400e6
 
 
+PERIODS = {"hour": range(24), "weekday": range(1, 8), "month": range(1, 13)}
+"""The parts of a date that go round, with their values. Monday is 1."""
+
+AGE, TAG, INTERVAL, RANK = "age", "tag", "interval", "rank"
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """How a column is computed from one of the source's. See `encoding.derived`."""
+
+    source: str
+    source_kind: str
+    part: str
+    """A key of PERIODS, or AGE, TAG, INTERVAL or RANK."""
+
+    value: Any = None
+    """The value at which a period starts, the day from which an age counts, a tag, the edges
+    between intervals, or the values that are ranked."""
+
+    separator: str | None = None
+    """Of tags in a text."""
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -45,6 +68,20 @@ class Column:
 
     reading: str | None = None
     """How its text was read, if it came from a CSV file. Later files are read the same way."""
+
+    order: tuple[Any, ...] = ()
+    """Of ordered categories, the values from the lowest up. Any other value has no place."""
+
+    derived: Derivation | None = None
+
+    @property
+    def origin(self) -> str:
+        """The source's column that it is read from."""
+        return self.derived.source if self.derived else self.name
+
+    @property
+    def part(self) -> str | None:
+        return self.derived.part if self.derived else None
 
 
 @dataclass(frozen=True)
@@ -76,7 +113,7 @@ class Plan:
     @property
     def active_groups(self) -> list[ColumnGroup]:
         """The groups among the columns that are clustered on."""
-        names = {name for name in self.read if self.column_weights.get(name, 1)} - {self.weight}
+        names = {name for name in self.used if self.column_weights.get(name, 1)}
         return [narrowed for group in self.groups if (narrowed := group.among(names))]
 
     def weights(self, role: str, discount: bool = False) -> Floats:
@@ -89,7 +126,22 @@ class Plan:
         weights = automatic | dict(self.column_weights)
         return np.array([float(weights.get(column.name, 1)) for column in self.having(role)])
 
+    def shown(self) -> "Plan":
+        """Without the ranks, which only the tree uses."""
+        return replace(self, columns=tuple(c for c in self.columns if c.part != RANK))
+
     def tree_weights(self, role: str) -> Floats:
+        """A column that has a rank hands most of its weight to that."""
+        plan, ranked = self.shown(), {c.origin for c in self.columns if c.part == RANK}
+        weights = {
+            column.name: weight
+            for own in (CATEGORICAL, NUMERIC)
+            for column, weight in zip(plan.having(own), plan._rounded_weights(own), strict=True)
+        }
+        own = (weights[c.origin if c.part == RANK else c.name] for c in self.having(role))
+        return np.fromiter(own, float) / [8 if c.name in ranked else 1 for c in self.having(role)]
+
+    def _rounded_weights(self, role: str) -> Floats:
         """Discounts are rounded to 1/2, 1/4 or 1/8: routing is quicker with few weights, and an odd
         value in any column should still set a row apart.
 
@@ -114,10 +166,24 @@ class Plan:
         }
 
     @property
+    def used(self) -> tuple[str, ...]:
+        """The names of the columns that have a role."""
+        return tuple(column.name for column in self.columns if column.role != LEFT_OUT)
+
+    @property
     def read(self) -> tuple[str, ...]:
-        """The names that a scan reads."""
-        names = [column.name for column in self.columns if column.role != LEFT_OUT]
-        return (*names, *([] if self.weight is None else [self.weight]))
+        """The source's columns that a scan reads."""
+        names = [column.origin for column in self.columns if column.role != LEFT_OUT]
+        return (*dict.fromkeys(names), *([] if self.weight is None else [self.weight]))
+
+    def without(self, names: Collection[str], reason: str) -> "Plan":
+        """With these of the source's columns left out, and those derived from them."""
+        columns = (
+            replace(c, role=LEFT_OUT, reason=reason) if c.origin in names else c
+            for c in self.columns
+        )
+        weight = None if self.weight in names else self.weight
+        return replace(self, columns=tuple(columns), weight=weight)
 
 
 def kind_of(arrow: pa.DataType) -> str:

@@ -1,26 +1,34 @@
 """From the user's options and a sample of the source to a plan: roles, weights and groups."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import isfinite
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tallytree.connectors import Request, Source
+from tallytree.connectors.columns import refuse_duplicates, value_type
 from tallytree.encoding.blocks import Converter, pack
 from tallytree.encoding.columns import (
     CATEGORICAL,
     LEFT_OUT,
     NUMERIC,
+    RANK,
+    TAG,
     Column,
     Plan,
     as_plain,
+    as_values,
     kind_of,
 )
+from tallytree.encoding.deriving import date_columns, may_hold_tags, tag_columns
 from tallytree.encoding.dictionary import sizes_of
 from tallytree.encoding.groups import ColumnGroup
+from tallytree.encoding.order import given_order, ranks_for_the_tree
 from tallytree.encoding.redundancy import Sample, find_groups, rows_to_judge
 from tallytree.encoding.roles import distinct_values, suggest
 from tallytree.errors import TallytreeError, listing, no_such, one_of
@@ -34,7 +42,10 @@ _NOT_CHOSEN = "not among those chosen"
 ASKED = _EXCLUDED, _WEIGHTS, _WATERMARK, _NOT_CHOSEN
 """The reasons for which the user left a column out."""
 
+_DERIVED = "the columns derived from it stand for it"
+
 Names = Sequence[str] | str | None
+ByName = Mapping[str, Any] | Names
 
 
 def make_plan(
@@ -45,6 +56,9 @@ def make_plan(
     categorical: Names = None,
     numeric: Names = None,
     profile: Names = None,
+    ordinal: ByName = None,
+    dates: ByName = None,
+    tags: ByName = None,
     weight: str | None = None,
     column_weights: Mapping[str, float] | None = None,
     weight_kind: str | None = None,
@@ -63,10 +77,13 @@ def make_plan(
         names_in(given, known, source.label)
         for given in (columns, exclude, categorical, numeric, profile, weight, watermark)
     )
+    orders, parts, separators = (_by_name(given, source) for given in (ordinal, dates, tags))
     weights = checked_weights(column_weights, known, source.label) | dict.fromkeys(profiled, 0.0)
-    named = {*wanted, *as_text, *as_number, *weights} - {*excluded}
-    if clash := {*as_text} & {*as_number} or {*as_text, *as_number} & {*excluded, weight}:
+    as_text = [*{*as_text, *orders}]
+    given = Counter([*as_text, *{*as_number}, *separators, *({*parts} - {*as_text, *as_number})])
+    if clash := {n for n in given if given[n] > 1 or n in excluded or n == weight}:
         raise TallytreeError(f"{listing(sorted(clash))} was given two roles. Name it once.")
+    named = {*wanted, *given, *weights} - {*excluded}
 
     reasons = dict.fromkeys(excluded, _EXCLUDED)
     if weight is not None:
@@ -76,47 +93,97 @@ def make_plan(
     if columns is not None:
         reasons = dict.fromkeys({*known} - named, _NOT_CHOSEN) | reasons
     roles = dict.fromkeys(as_text, CATEGORICAL) | dict.fromkeys(as_number, NUMERIC)
-    source.read_as(dict.fromkeys(source.respelt(as_text), "text"))
+    source.read_as(dict.fromkeys([*source.respelt(as_text), *separators], "text"))
     fields = [field for field in source.schema if field.name not in reasons]
-    if len(fields) > MOST_COLUMNS:
+    _check_width(len(fields), source)
+    table = sample_of(source, [field.name for field in fields] + [*filter(None, [weight])])
+
+    planned: list[Column] = []
+    for field in source.schema:
+        name = field.name
+        column = Column(name, LEFT_OUT, kind_of(field.type), reasons.get(name, ""), name in named)
+        column, derived = replace(column, reading=source.readings.get(name)), list[Column]()
+        values = table[name] if name in table.column_names else None
+        if name in reasons:
+            pass
+        elif name in separators or (may_hold_tags(field.type) and name not in roles):
+            derived = tag_columns(column, separators.get(name), _whole(values, field))
+            column = replace(column, reason=_DERIVED if derived else "it has no common tags")
+        else:
+            column = _with_role(column, field, values, roles.get(name), source.rows, mark_constants)
+            if name in orders:
+                column = replace(
+                    column, order=given_order(column, orders[name], distinct_values(values))
+                )
+            if name in parts:
+                derived = [*date_columns(column, parts[name], _whole(values, field))]
+        if name in weights:
+            weights |= dict.fromkeys((own.name for own in derived), weights[name])
+        if name in parts and name not in roles and column.kind == "text":
+            column = replace(column, role=LEFT_OUT, reason=_DERIVED)
+        elif column.role == NUMERIC and column.kind in ("date", "timestamp") and name not in roles:
+            weights |= {name: 0.0} if name in parts or name not in named else {}
+        planned += [column, *derived]
+    refuse_duplicates((column.name for column in planned), f"With those derived, {source.label}")
+    plan = Plan(tuple(planned), weight, weights, weight_kind, watermark=watermark)
+    _check_width(len(plan.used), source)
+    stored = (column.name for column in plan.having(CATEGORICAL) if not column.derived)
+    value_bytes = sum(int(sizes_of(distinct_values(table[name])).sum()) for name in stored)
+    value_bytes //= max(len(table), 1)
+    plan = replace(plan, groups=groups_in(plan, table), value_bytes=value_bytes)
+    return replace(plan, columns=plan.columns + ranks_for_the_tree(plan))
+
+
+def _with_role(
+    column: Column,
+    field: pa.Field,
+    values: pa.ChunkedArray,
+    role: str | None,
+    rows: int | None,
+    mark_constants: bool,
+) -> Column:
+    if column.chosen and column.kind == "nested":
         raise TallytreeError(
-            f"{source.label} has {len(fields):,} columns, and the limit is {MOST_COLUMNS:,}. "
+            f"Column {column.name!r} is nested ({field.type}). Flatten it in a query."
+        )
+    if pa.types.is_dictionary(field.type) and field.type.ordered and role != NUMERIC:
+        levels = (getattr(chunk, "dictionary", chunk[:0]) for chunk in values.chunks)
+        order = as_values(max(levels, key=len, default=pa.nulls(0)), column)
+        column = replace(column, order=(*as_plain(order),))
+    if role:
+        # Such decimals can pass 64 bits.
+        wide = pa.types.is_decimal(field.type) and field.type.precision > 18
+        kind = "text" if wide and role == CATEGORICAL else column.kind
+        return replace(column, role=role, kind=kind, reason="as asked")
+    role, reason, is_id, order = suggest(field, values, rows)
+    if mark_constants and role != LEFT_OUT and len(distinct_values(values)) < 2:
+        role, reason = LEFT_OUT, "it is constant in the sample; it counts if any row differs"
+    if role == LEFT_OUT and column.chosen:
+        role = NUMERIC if column.kind in ("date", "timestamp", "float") else CATEGORICAL
+        reason = f"as asked, though {reason}"
+    order = column.order or tuple(map(float if column.kind == "float" else int, order))
+    return replace(column, role=role, reason=reason, is_id=is_id, order=order)
+
+
+def _check_width(columns: int, source: Source) -> None:
+    if columns > MOST_COLUMNS:
+        raise TallytreeError(
+            f"{source.label} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
             "Choose some with columns= or exclude=."
         )
-    table = _sample(source, [*fields, *([] if weight is None else [source.schema.field(weight)])])
-    sample = dict(zip(table.column_names, table.columns, strict=True))
 
-    planned = []
-    for field in source.schema:
-        name, kind, is_id = field.name, kind_of(field.type), False
-        if name in reasons:
-            role, reason = LEFT_OUT, reasons[name]
-        elif name in named and kind == "nested":
-            raise TallytreeError(
-                f"Column {name!r} is nested ({field.type}). Flatten it in a query."
-            )
-        elif name in roles:
-            role, reason = roles[name], "as asked"
-            # Such decimals can pass 64 bits.
-            wide = pa.types.is_decimal(field.type) and field.type.precision > 18
-            kind = "text" if wide and role == CATEGORICAL else kind
-        else:
-            role, reason, is_id = suggest(field, sample.get(name), source.rows)
-            if mark_constants and role != LEFT_OUT and len(distinct_values(sample[name])) < 2:
-                role, reason = (
-                    LEFT_OUT,
-                    "it is constant in the sample; it counts if any row differs",
-                )
-            if role == LEFT_OUT and name in named:
-                role = NUMERIC if kind in ("date", "timestamp", "float") else CATEGORICAL
-                reason = f"as asked, though {reason}"
-        planned.append(
-            Column(name, role, kind, reason, name in named, is_id, source.readings.get(name))
-        )
-    plan = Plan(tuple(planned), weight, weights, weight_kind, watermark=watermark)
-    values = (distinct_values(sample[column.name]) for column in plan.having(CATEGORICAL))
-    value_bytes = sum(int(sizes_of(own).sum()) for own in values) // max(len(table), 1)
-    return replace(plan, groups=_groups(plan, table), value_bytes=value_bytes)
+
+def _by_name(given: ByName, source: Source) -> Mapping[str, Any]:
+    """For options that take names alone, or a setting for each name."""
+    names = names_in(
+        [*given] if isinstance(given, Mapping) else given, source.schema.names, source.label
+    )
+    return given if isinstance(given, Mapping) else dict.fromkeys(names)
+
+
+def _whole(values: pa.ChunkedArray | None, field: pa.Field) -> pa.Array:
+    kind = value_type(field.type)
+    return pa.nulls(0, kind) if values is None else values.cast(kind).combine_chunks()
 
 
 def names_in(given: Names, known: Sequence[str], where: str) -> list[str]:
@@ -139,18 +206,22 @@ def checked_weights(
     return {name: float(value) for name, value in weights.items()}
 
 
-def _sample(source: Source, fields: list[pa.Field]) -> pa.Table:
-    """Sampled rows of the columns that are not nested."""
-    names = tuple(field.name for field in fields if kind_of(field.type) != "nested")
+def sample_of(source: Source, names: Sequence[str]) -> pa.Table:
+    """Sampled rows of those columns that are flat, or lists of tags."""
+    kinds = {name: source.schema.field(name).type for name in names}
+    names = tuple(
+        n for n, kind in kinds.items() if kind_of(kind) != "nested" or may_hold_tags(kind)
+    )
     if not names:
         return pa.table({})
-    coded = frozenset(field.name for field in fields if kind_of(field.type) == "text")
+    coded = frozenset(name for name in names if kind_of(kinds[name]) == "text")
     return source.sample(Request(names, coded), min(SAMPLE_ROWS, SAMPLE_CELLS // len(names)))
 
 
-def _groups(plan: Plan, table: pa.Table) -> tuple[ColumnGroup, ...]:
-    """Among the columns that are clustered on."""
+def groups_in(plan: Plan, table: pa.Table) -> tuple[ColumnGroup, ...]:
+    """Among the columns that are clustered on, but for tags, which are one column to a mixture."""
     used = [c for c in plan.columns if c.role != LEFT_OUT and plan.column_weights.get(c.name, 1)]
+    used = [column for column in used if column.part not in (TAG, RANK)]
     if not len(table) or all(column.name in plan.column_weights for column in used):
         return ()
     plan = replace(plan, columns=tuple(used))

@@ -49,6 +49,7 @@ class Suggestion(NamedTuple):
     role: str
     reason: str
     is_id: bool = False
+    order: tuple[float, ...] = ()
 
 
 def _id(evidence: str) -> Suggestion:
@@ -63,7 +64,9 @@ def suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> Sugge
     kind, hint = kind_of(field.type), hint_of(field.name)
     if kind == "nested":
         return Suggestion(LEFT_OUT, "it is nested")
-    if kind in ("date", "timestamp") or pa.types.is_time(field.type):
+    if kind in ("date", "timestamp"):
+        return Suggestion(NUMERIC, "a date, which would cut the rows into periods")
+    if pa.types.is_time(field.type):
         return _PERIODS
     if re.fullmatch(r"__index_level_\d+__", field.name):
         return _ROW_LABELS
@@ -142,14 +145,13 @@ def _for_whole_numbers(numbers: Floats, hint: Hint, rows: int) -> Suggestion:
             return _id("a run of whole numbers that never repeat")
         if len(values) == len(numbers) and _are_serial_numbers(values):
             return _id("long whole numbers, evenly spread, that never repeat")
+        few = values if len(values) <= 2 * NARROW else ()
+        answers = [v for v in few if not _NO_ANSWER.fullmatch(f"{v:.0f}")]
         if _is_narrow(values):
-            return Suggestion(
-                CATEGORICAL, f"{len(values)} whole numbers in a narrow range: codes or ratings"
-            )
-        if len(values) <= 2 * NARROW:
-            answers = [v for v in values if not _NO_ANSWER.fullmatch(f"{v:.0f}")]
-            if _is_narrow(np.array(answers)) and answers[0] >= 0 and answers[-1] <= NARROW:
-                return Suggestion(CATEGORICAL, "ratings, with codes for no answer")
+            reason = f"{len(values)} whole numbers in a narrow range: codes or ratings"
+            return Suggestion(CATEGORICAL, reason, order=tuple(values))
+        if _is_narrow(np.array(answers)) and answers[0] >= 0 and answers[-1] <= NARROW:
+            return Suggestion(CATEGORICAL, "ratings, with codes for no answer", order=(*answers,))
     return Suggestion(NUMERIC, "whole numbers, taken as a quantity")
 
 

@@ -65,7 +65,7 @@ def _distance(overlap: Floats) -> Floats:
 
 def shared_columns(old: Segments, new: Segments) -> Iterator[Shared]:
     before, after = old.leaves.layout, new.leaves.layout
-    clustered = {*old.active.layout.plan.read} & {*new.active.layout.plan.read}
+    clustered = {*old.active.layout.plan.used} & {*new.active.layout.plan.used}
     categorical = {column.name: j for j, column in enumerate(after.categorical)}
     for i, column in enumerate(before.categorical):
         if (j := categorical.get(column.name)) is not None:

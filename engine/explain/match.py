@@ -30,7 +30,7 @@ def predecessors(old: Segments, new: Segments, columns: Sequence[Shared]) -> Int
     if not columns:
         raise TallytreeError(
             f"The two models cluster on no column in common: the old one has "
-            f"{listing(old.active.layout.plan.read, 4)}. Give two models of the same table."
+            f"{listing(old.active.layout.plan.used, 4)}. Give two models of the same table."
         )
     # What all pairs have in common in a column is its own drift, and says nothing of any pair.
     across = np.zeros((len(old), len(new)))

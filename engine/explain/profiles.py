@@ -13,9 +13,11 @@ import numpy as np
 from scipy.special import betainc, betaincinv, entr, rel_entr
 
 from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQUARES
-from tallytree.encoding.columns import Column
+from tallytree.encoding.columns import INTERVAL, PERIODS, Column
+from tallytree.encoding.derived import Interval
+from tallytree.encoding.order import natural_ranks
 from tallytree.encoding.scale import Scale
-from tallytree.explain.wording import RARE, amount, label, natural_ranks
+from tallytree.explain.wording import RARE, amount, in_period, label
 from tallytree.leaves.stats import GroupStats, Layout
 from tallytree.runtime.arrays import Floats, Ints, ratio
 
@@ -32,6 +34,8 @@ class Profile:
 
     clustered: bool
     counts: Floats
+    whole: str
+    """What the figures of all its lines together are called."""
 
     @cached_property
     def shares(self) -> Floats:
@@ -70,11 +74,34 @@ class Categories(Profile):
 
     @cached_property
     def _ranks(self) -> Ints | None:
-        ranks = natural_ranks(self.values)
-        return None if ranks is None else np.array([len(ranks) + 1, *ranks])
+        if len(self.ordered):
+            ranks = np.full(len(self.values) + 1, len(self.ordered))
+            ranks[self.ordered] = np.arange(len(self.ordered))
+            return ranks
+        natural = natural_ranks(self.values)
+        return None if natural is None else np.array([len(natural) + 1, *natural])
 
-    def label(self, slot: int) -> str:
-        return label(self.values[slot - 1]) if slot else RARE
+    @cached_property
+    def ordered(self) -> Ints:
+        """The slots of the values that have a place in the column's order, from the lowest up."""
+        slots = (
+            {value: slot for slot, value in enumerate(self.values, 1)} if self.column.order else {}
+        )
+        return np.array([slots[value] for value in self.column.order if value in slots], np.int64)
+
+    def label(self, slot: int, last: int | None = None) -> str:
+        """Of a value, or of the run from it to the `last`."""
+        if not slot:
+            return RARE
+        value, how = self.values[slot - 1], self.column.derived
+        if how and how.part == INTERVAL and value is not None:
+            return Interval.of(how, value, self.values[(last or slot) - 1]).text(how)
+        first = (
+            in_period(value, how.part)
+            if how and how.part in PERIODS and value is not None
+            else label(value)
+        )
+        return first if last in (None, slot) else f"{first} to {self.label(last or slot)}"
 
     def held(self, stats: GroupStats, places: Ints) -> Floats:
         """For each group of rows, the share that lies in some places of `counts`."""
@@ -138,7 +165,7 @@ class Quantities(Profile):
 
 
 def profiles(
-    layout: Layout, groups: GroupStats, total: GroupStats
+    layout: Layout, groups: GroupStats, total: GroupStats, whole: str = "overall"
 ) -> list[Categories | Quantities]:
     """Of all the layout's columns, in the source's order. `total` may hold more than `groups`."""
     unplaced = max(total.weight[0] - groups.weight.sum(), 0.0)
@@ -150,7 +177,7 @@ def profiles(
         rest = np.maximum(total.table[0, slots] - counts.sum(axis=0), 0) * bool(unplaced)
         values = layout.values[j].to_pylist()
         found[column.name] = Categories(
-            column, j, clustered, np.vstack([counts, rest]), values, slots
+            column, j, clustered, np.vstack([counts, rest]), whole, values, slots
         )
     limits = np.nan_to_num(layout.scale.apply(np.stack([layout.low, layout.high], axis=1)))
     for j, column in enumerate(layout.numeric):
@@ -169,12 +196,15 @@ def profiles(
             j,
             weights.get(column.name, 1) > 0,
             np.maximum(np.column_stack([missing, bins * cells[:, [SEEN]]]), 0),
+            whole,
             np.vstack([own, everyone]),
             layout.scale.take(np.array([j])),
             ends,
             edges,
         )
-    return [found[column.name] for column in layout.plan.columns if column.name in found]
+    held = (found[column.name] for column in layout.plan.columns if column.name in found)
+    # Leaves know nothing of a column that only a pass has measured.
+    return [profile for profile in held if profile.clustered or profile.counts[:, 1:].any()]
 
 
 def _remainder(parts: Floats, whole: Floats) -> Floats:

@@ -13,8 +13,10 @@ from math import log
 from typing import Any
 
 import numpy as np
+from scipy.special import rel_entr
 
 from tallytree.birch.features import SEEN
+from tallytree.encoding.columns import INTERVAL, PERIODS, TAG
 from tallytree.explain.profiles import BINS, Categories, Profile, Quantities
 from tallytree.explain.wording import RARE, as_data, joined, percent, short
 from tallytree.runtime.arrays import Floats, Ints
@@ -108,7 +110,7 @@ def outcome(profile: Categories | Quantities, segment: int) -> Trait | None:
             return _of_mean(profile, segment, np.arange(BINS) + 1).trait
         return found.trait
     slots = [i for i, value in enumerate(profile.values, 1) if value is not None]
-    if len(slots) != 2:
+    if len(slots) != 2 or profile.column.part == TAG:
         return found.trait
     rarer = slots[int(profile.overall[slots[1]] <= profile.overall[slots[0]])]
     return _of_values(profile, segment, np.array([rarer]), False).trait
@@ -148,12 +150,42 @@ def _strength(profile: Profile, segment: int, places: Ints) -> float:
 def _value_sets(profile: Categories, segment: int) -> Iterator[tuple[Ints, float, bool]]:
     """Conditions to try: their slots, their appeal, and whether they read as a "not"."""
     inside, overall = profile.shares[segment], profile.overall
+    if profile.column.part == TAG:  # That rows lack a tag says little.
+        yield np.flatnonzero([False, *profile.values]), 1.0, False
+        return
+    if len(profile.ordered) > 2:
+        yield _best_run(profile, segment), _WORDY**0.5, False
     gain = inside * np.log((inside + 1e-300) / (overall + 1e-300))
     order = np.lexsort((-inside, -gain))
     for size in range(1, int(np.clip((gain > 0).sum(), 1, _MOST_VALUES)) + 1):
         yield order[:size], _WORDY ** (size - 1), False
     if lacking := int((overall - inside).argmax()):
         yield np.delete(np.arange(len(inside)), lacking), _WORDY**2, True
+
+
+def _best_run(profile: Categories, segment: int) -> Ints:
+    """Of neighbours in the column's order, which in a ring may pass its end."""
+    count = len(profile.ordered)
+    slots = np.tile(profile.ordered, 2 if profile.column.part in PERIODS else 1)
+    inside, overall = (
+        np.append(0, own[slots].cumsum()) for own in (profile.shares[segment], profile.overall)
+    )
+    first, stop = np.triu_indices(len(slots) + 1, 1)
+    here, there = (np.clip(own[stop] - own[first], 1e-12, 1 - 1e-12) for own in (inside, overall))
+    gain = rel_entr(here, there) + rel_entr(1 - here, 1 - there) - 1e-9 * (stop - first)
+    best = np.where((here > there) & (stop - first < count), gain, -np.inf).argmax()
+    return slots[first[best] : stop[best]]
+
+
+def _as_run(profile: Categories, slots: Ints) -> Ints | None:
+    """The slots from the first to the last, if they are neighbours."""
+    held = np.isin(profile.ordered, slots)
+    starts = np.flatnonzero(
+        held & ~np.append(held[-1:] & (profile.column.part in PERIODS), held[:-1])
+    )
+    if len(starts) != 1 or held.sum() < len(slots):
+        return None
+    return np.roll(profile.ordered, -starts[0])[: len(slots)]
 
 
 def _runs(bins: Floats) -> Iterator[Ints]:
@@ -166,16 +198,25 @@ def _runs(bins: Floats) -> Iterator[Ints]:
 
 def _of_values(profile: Categories, segment: int, places: Ints, negated: bool) -> Finding:
     slots = np.delete(np.arange(len(profile.overall)), places) if negated else places
-    slots = profile.in_order(slots)
+    run = _as_run(profile, slots) if len(profile.ordered) else None
+    slots = profile.in_order(slots) if run is None else run
     values = [as_data(profile.values[slot - 1]) if slot else RARE for slot in slots]
     name = short(profile.column.name)
     words = joined([short(profile.label(slot)) for slot in slots], "or")
-    if values != [None]:
+    if run is not None and (len(run) > 2 or profile.column.part == INTERVAL):
+        words = short(profile.label(run[0], run[-1]), 60)
+    if profile.column.part == INTERVAL:
+        name = short(profile.column.origin)
+    if profile.column.part == TAG and not negated:
+        kind, text = "is", name
+    elif values != [None]:
         kind, text = ("is not", f"{name} ≠ {words}") if negated else ("is", f"{name} = {words}")
     else:
         kind, text = ("is not", f"{name} present") if negated else ("missing", f"{name} missing")
     codes = len(profile.values) > 2 and all(re.fullmatch(r"\w?[\d.-]+", str(v)) for v in values)
-    vague = codes or any(isinstance(v, str) and _PLACEHOLDER.fullmatch(v) for v in values)
+    vague = (codes and not profile.column.derived) or any(
+        isinstance(v, str) and _PLACEHOLDER.fullmatch(v) for v in values
+    )
     clarity = (_VAGUE if vague else 1.0) * (_WORDY if negated else 1.0)
     return replace(_of_share(profile, segment, places, kind, values, text), clarity=clarity)
 
@@ -197,7 +238,7 @@ def _of_share(
         min(float(shares[places].sum()), 1.0)
         for shares in (profile.shares[segment], profile.overall)
     )
-    figures = f"{percent(inside)} here, {percent(overall)} overall"
+    figures = f"{percent(inside)} here, {percent(overall)} {profile.whole}"
     strength = _strength(profile, segment, places)
     trait = Trait(profile.column.name, kind, values, inside, overall, None, strength, text, figures)
     return Finding(trait, profile, places, inside, text)
@@ -219,7 +260,7 @@ def _of_mean(profile: Quantities, segment: int, places: Ints) -> Finding:
     inside, overall = profile.means[[segment, -1]].tolist()
     usual = profile.usual[segment].tolist()
     mean, low, high = (profile.say(value) for value in (inside, *usual))
-    figures = f"mean {mean} here, {profile.say(overall)} overall"
+    figures = f"mean {mean} here, {profile.say(overall)} {profile.whole}"
     dated = profile.column.kind in ("date", "timestamp")
     words = ("early", "middle", "late") if dated else ("low", "middling", "high")
     level = _level(profile, segment, bounded=places[0] > 1 and places[-1] < BINS)
@@ -227,7 +268,7 @@ def _of_mean(profile: Quantities, segment: int, places: Ints) -> Finding:
         text = phrase = f"{name} = {mean}"
     elif low == high:
         text = phrase = f"{name} mostly {low}"
-    elif level is None:
+    elif level is None or profile.column.part in PERIODS:
         text = phrase = f"{name} mostly {low} to {high}"
     else:
         text, phrase = f"{words[level]} {name}", f"{words[level]} {name} (~{mean})"
@@ -235,4 +276,11 @@ def _of_mean(profile: Quantities, segment: int, places: Ints) -> Finding:
     strength = _strength(profile, segment, places)
     trait = Trait(profile.column.name, "mean", [], inside, overall, usual, strength, text, figures)
     share = float(profile.shares[segment, places].sum())
-    return Finding(trait, profile, places, share, phrase, 1.0 if level in (0, 2) else _VAGUE)
+    return Finding(
+        trait,
+        profile,
+        places,
+        share,
+        phrase,
+        1.0 if level in (0, 2) or profile.column.derived else _VAGUE,
+    )

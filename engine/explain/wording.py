@@ -1,13 +1,13 @@
 """Values, amounts and shares as a reader would write them."""
 
 import calendar
-import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from math import floor, inf, isfinite, log10
+from math import floor, isfinite, log10
 from typing import Any
 
-from tallytree.encoding.columns import Column
+from tallytree.encoding.columns import PERIODS, Column
+from tallytree.encoding.derived import on_the_circle
 from tallytree.encoding.groups import ColumnGroup
 from tallytree.runtime.terminal import plain
 
@@ -46,6 +46,8 @@ def amount(value: float, column: Column, spread: float = 0.0) -> str:
     if column.kind in ("date", "timestamp") and -719_000 < value < 2_900_000:
         moment = datetime(1970, 1, 1) + timedelta(days=value)
         return moment.isoformat(" ", "minutes") if 0 < spread < 3 else moment.date().isoformat()
+    if column.part in PERIODS:
+        return in_period(round(value), column.part)
     size = min(abs(value), 10 * spread or abs(value))
     if not size:
         return "0"
@@ -53,6 +55,13 @@ def amount(value: float, column: Column, spread: float = 0.0) -> str:
         return f"{value:.3g}"
     text = f"{value:,.{min(max(2 - floor(log10(size)), 0), 12)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def in_period(value: int, part: str) -> str:
+    value = int(on_the_circle(value, part))
+    if part == "hour":
+        return f"{value}h"
+    return calendar.day_abbr[value - 1] if part == "weekday" else calendar.month_abbr[value]
 
 
 def percent(share: float) -> str:
@@ -87,35 +96,6 @@ def group_text(group: ColumnGroup, most: int = 6) -> str:
     if group.values:
         return f"{names} {group.kind}, which counts once."
     return f"{names} {group.kind}, and together have a weight of {sum(group.weights):.2g}."
-
-
-_CALENDAR = {
-    name.casefold(): place
-    for names in (calendar.day_name, calendar.day_abbr, calendar.month_name, calendar.month_abbr)
-    for place, name in enumerate(names)
-}
-_NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?")
-
-
-def natural_ranks(values: Sequence[Any]) -> list[int] | None:
-    """Each value's place, if the values have an order: numbers, dates, weekdays, months, or bands
-    such as "under 18", "18-24" and "65+". Null and other words come last."""
-
-    def key(value: Any) -> tuple[float, ...] | None:
-        if not isinstance(value, str):
-            return None if isinstance(value, bytes | bool | None) else (value,)
-        if value.casefold() in _CALENDAR and value:
-            return (_CALENDAR[value.casefold()],)
-        numbers = tuple(map(float, _NUMBER.findall(value.replace(",", ""))))
-        below = re.match(r"\W*(<|≤|under|below|less|up to)", value, re.IGNORECASE)
-        return (*numbers[:1], -inf if below else 0.0, *numbers[1:]) if numbers else None
-
-    keys = [*map(key, values)]
-    ordered = sorted((own, i) for i, own in enumerate(keys) if own is not None)
-    if 2 * len(ordered) <= len(values):
-        return None
-    places = {i: place for place, (_, i) in enumerate(ordered)}
-    return [places.get(i, len(values)) for i in range(len(values))]
 
 
 def by_chance(rows: float | None) -> str:

@@ -33,7 +33,7 @@ class Passes:
     def __init__(self, segments: Segments, scanner: Scanner, riders: Iterable[Rider] = ()) -> None:
         self._leaves, self._scanner, self._riders = segments.leaves, scanner, iter(riders)
         self._categorical, self.slots, self.numeric = segments.leaves.positions(
-            segments.active.layout.plan.read
+            segments.active.layout.plan.used
         )
         self._held: list[Batch] | None = None
         self._first, self.thread_pool = True, scanner.thread_pool

@@ -58,7 +58,7 @@ class Measuring:
         active, weight = self._passes.active(batch), batch.rows.weight
         best, top = self._labeller.components(active)
         sums, rows = np.zeros_like(self._sums), active.rows
-        gather = self._segments.problem.offsets, rows.points.codes, rows.scaled, weight
+        gather = self._segments.active.layout.offsets, rows.points.codes, rows.scaled, weight
         if self._family and self._family.soft:
             for span, scores in self._labeller.scores(active):
                 shares, top[span] = posterior(scores)

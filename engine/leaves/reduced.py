@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.birch.features import MEAN, SEEN, SQUARES
-from tallytree.encoding.columns import MICROSECONDS_A_DAY, TYPES, Column
+from tallytree.encoding.columns import MICROSECONDS_A_DAY, PERIODS, TYPES, Column
+from tallytree.encoding.derived import on_the_circle
 from tallytree.leaves.stats import GroupStats, Layout
 from tallytree.runtime.arrays import Floats, ratio
 
@@ -29,6 +30,8 @@ def in_units(numbers: Floats, column: Column) -> pa.Array:
     if column.kind in ("date", "timestamp"):
         ticks = (np.nan_to_num(numbers) * MICROSECONDS_A_DAY).round().astype(np.int64)
         return pa.array(ticks, TYPES["timestamp"], mask=missing)
+    if column.part in PERIODS:
+        numbers = on_the_circle(numbers, column.part)
     return pa.array(numbers, mask=missing)
 
 

@@ -155,7 +155,7 @@ class Leaves:
     def under(self, plan: Plan) -> "Leaves":
         """The leaves with only the columns to which `plan` gives a role."""
         layout, stats = self.layout, self.stats
-        categorical, slots, numeric = self.positions({*plan.read} - {plan.weight})
+        categorical, slots, numeric = self.positions({*plan.used})
         values = tuple(layout.values[j] for j in categorical)
         scale, low, high = layout.scale.take(numeric), layout.low[numeric], layout.high[numeric]
         counts = stats.counts if len(slots) == layout.offsets[-1] else stats.counts[:, slots]

@@ -1,5 +1,6 @@
 """Reading a source's pieces as chunks, ahead of the kernels and in row order."""
 
+import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -11,11 +12,13 @@ from tallytree.connectors import Piece, Request, Source
 from tallytree.connectors.columns import value_type
 from tallytree.connectors.source import OPEN_BYTES
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, Plan, kind_of
-from tallytree.errors import TallytreeError, no_such
+from tallytree.errors import TallytreeError, listing, no_such
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.ahead import ahead
 
 Item = TypeVar("Item")
+
+log = logging.getLogger("tallytree")
 
 Progress = Callable[[int, int | None], None]
 """Called with the rows done and, if it is known, the rows in all."""
@@ -35,11 +38,19 @@ def request_for(plan: Plan, source: Source, extra: Iterable[str] = ()) -> Reques
     texts = [column.name for column in plan.having(CATEGORICAL) if column.kind == "text"]
     source.read_as(known | dict.fromkeys(texts, "text"))
     names = tuple(dict.fromkeys([*plan.read, *extra]))
-    as_codes = frozenset({*names} - {column.name for column in plan.having(NUMERIC)})
+    as_codes = frozenset({*names} - {column.origin for column in plan.having(NUMERIC)})
     # A number is held raw, packed and scaled, and so takes the room of four codes.
-    cells = max(1, len(names) + 3 * len(plan.having(NUMERIC)) + plan.value_bytes // 2)
+    cells = max(
+        1, len({*names, *plan.used}) + 3 * len(plan.having(NUMERIC)) + plan.value_bytes // 2
+    )
     rows = 1 << max(_BATCH_CELLS // cells, 1).bit_length() - 1
     return Request(names, as_codes, min(65_536, rows))
+
+
+def tell_of_new_columns(plan: Plan, source: Source, named: Iterable[str] = ()) -> None:
+    known = {column.name for column in plan.columns}.union(named)
+    if new := [name for name in source.schema.names if name not in known]:
+        log.warning("Not used, since the summarized table had no such column: %s.", listing(new))
 
 
 def check_texts(plan: Plan, values: Sequence[pa.Array], source: Source) -> None:
@@ -48,7 +59,7 @@ def check_texts(plan: Plan, values: Sequence[pa.Array], source: Source) -> None:
     `values` are those known of each categorical column.
     """
     for column, known in zip(plan.having(CATEGORICAL), values, strict=True):
-        stored = value_type(source.schema.field(column.name).type)
+        stored = value_type(source.schema.field(column.origin).type)
         if column.kind != "text" or kind_of(stored) in ("text", "binary", "nested"):
             continue
         if known.null_count == len(known) and not column.chosen:

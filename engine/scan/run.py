@@ -16,7 +16,7 @@ from tallytree.encoding.columns import CATEGORICAL, kind_of
 from tallytree.errors import TallytreeError
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.feed import feed
-from tallytree.scan.reading import Progress, check_texts, request_for
+from tallytree.scan.reading import Progress, check_texts, request_for, tell_of_new_columns
 from tallytree.scan.remote import build_remotely
 from tallytree.scan.watermark import NewRows
 
@@ -51,6 +51,7 @@ class Run:
         self._request = request_for(state.plan, source)
         _check_empty_columns(state, source)
         if state.n_rows:
+            tell_of_new_columns(state.plan, source)
             check_texts(state.plan, [d.values for d in state.builder.dictionaries], source)
         fresh: list[tuple[Part, Input]]
         if state.plan.watermark:

@@ -28,6 +28,12 @@ class Dialect:
     longest: int | None = None
     """The most bytes of a query."""
 
+    contains: str = "STRPOS({text}, {part}) > 0"
+
+    def holds(self, items: str, item: str, text: bool) -> str:
+        """Whether a list holds a text or an integer."""
+        return f"{item} IN UNNEST({items})"
+
     def instant(self, value: str, kind: str) -> str:
         return self.microseconds.format(value)
 
@@ -64,6 +70,9 @@ class Dialect:
 
 
 class DuckDB(Dialect):
+    def holds(self, items: str, item: str, text: bool) -> str:
+        return f"LIST_CONTAINS({f'CAST({items} AS TEXT[])' if text else items}, {item})"
+
     def column(self, row: str, name: str) -> str:
         # Its names take no escapes, but a row is also a struct, whose keys are text.
         return super().column(row, name) if name.isprintable() else f"{row}[{self.text(name)}]"
@@ -86,6 +95,9 @@ class DuckDB(Dialect):
 
 
 class Postgres(Dialect):
+    def holds(self, items: str, item: str, text: bool) -> str:
+        return f"{item} = ANY(CAST({items} AS {'TEXT' if text else 'BIGINT'}[]))"
+
     def identifier(self, name: str) -> str:
         quoted = super().identifier(name)
         return quoted if name.isprintable() else "U&" + _escaped(_doubled(quoted), "\\")
@@ -110,6 +122,9 @@ class Postgres(Dialect):
 class Databricks(Dialect):
     """It replaces `${name}` anywhere in a query, and casts dates in the session's time zone."""
 
+    def holds(self, items: str, item: str, text: bool) -> str:
+        return f"ARRAY_CONTAINS({items}, {item})"
+
     def identifier(self, name: str) -> str:
         if "${" in name:
             raise TallytreeError(f"Databricks would take {name!r} for a variable. Rename it.")
@@ -129,6 +144,9 @@ class Databricks(Dialect):
 
 
 class Snowflake(Dialect):
+    def holds(self, items: str, item: str, text: bool) -> str:
+        return f"ARRAY_CONTAINS(TO_VARIANT({item}), {items})"
+
     def identifier(self, name: str) -> str:
         """It stores in capitals a name that was given without quotes."""
         return super().identifier(
@@ -151,13 +169,16 @@ def _escaped(text: str, prefix: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\uffff]", escape, text)
 
 
+_CONTAINS = "CONTAINS({text}, {part})"
 DIALECTS = {
     dialect.name: dialect
     for dialect in (
         DuckDB("duckdb", "EPOCH_US({})", ' COLLATE "C"'),
         Postgres("postgres", "(EXTRACT(EPOCH FROM {}) * 1000000)", ' COLLATE "C"'),
         Dialect("bigquery", "UNIX_MICROS(CAST({} AS TIMESTAMP))", longest=1_024_000),
-        Databricks("databricks", "UNIX_MICROS(CAST({} AS TIMESTAMP))"),
-        Snowflake("snowflake", "DATE_PART(EPOCH_MICROSECOND, {})", longest=1_000_000),
+        Databricks("databricks", "UNIX_MICROS(CAST({} AS TIMESTAMP))", contains=_CONTAINS),
+        Snowflake(
+            "snowflake", "DATE_PART(EPOCH_MICROSECOND, {})", longest=1_000_000, contains=_CONTAINS
+        ),
     )
 }

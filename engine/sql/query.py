@@ -16,12 +16,13 @@ import pyarrow.compute as pc
 
 from tallytree.cluster.segments import Segments
 from tallytree.connectors.table_names import checked_parts
-from tallytree.encoding.blocks import HUGE
-from tallytree.encoding.columns import MICROSECONDS_A_DAY, TYPES, Column
+from tallytree.encoding.columns import MICROSECONDS_A_DAY, NUMERIC, TYPES, Column
+from tallytree.encoding.derived import HUGE
 from tallytree.encoding.scale import REACH
 from tallytree.errors import TallytreeError, listing, one_of
 from tallytree.leaves.reduced import free_name
 from tallytree.runtime.arrays import Floats
+from tallytree.sql.derived import derived
 from tallytree.sql.dialects import DIALECTS, Dialect, Postgres
 
 MOST_COLUMNS = 800
@@ -85,15 +86,17 @@ def to_sql(
 
 
 def _check(segments: Segments, spelling: Dialect) -> None:
-    names, components = segments.active.layout.plan.read, len(segments.scorer)
+    names, components = segments.active.layout.plan.used, len(segments.scorer)
     values = len(names) + 3 * len(segments.active.layout.numeric) + components
     if len(names) > MOST_COLUMNS or values > MOST_VALUES or len(names) * components > MOST_TERMS:
         raise TallytreeError(
             f"This model is too large for SQL: it scores {len(names):,} columns for each of "
             f"{components:,} groups. Use fewer of either, or write the labels with assign."
         )
-    spellings = Counter(c.name.lower() for c in segments.leaves.layout.plan.columns)
-    clashing = [name for name in names if spellings[name.lower()] > 1]
+    spellings = Counter(
+        c.name.lower() for c in segments.leaves.layout.plan.columns if not c.derived
+    )
+    clashing = [name for name in segments.active.layout.plan.read if spellings[name.lower()] > 1]
     if clashing and not isinstance(spelling, Postgres):
         raise TallytreeError(
             f"{spelling.name} cannot tell {listing(clashing)} from a name that differs only in "
@@ -163,7 +166,10 @@ class _Writer:
         return f"CASE {self._prefix}top{cases}\n    END"
 
     def _source(self, column: Column) -> str:
-        value = self._spelling.column(f"{self._prefix}row", column.name)
+        value = self._spelling.column(f"{self._prefix}row", column.origin)
+        if how := column.derived:
+            whole = Column(how.source, NUMERIC, how.source_kind)
+            return derived(value, how, self._spelling, lambda: self._number(whole))
         return self._spelling.instant(value, column.kind) if column.kind in _DATED else value
 
     def _code(self, column: Column, values: pa.Array, table: Floats) -> tuple[str, list[int]]:

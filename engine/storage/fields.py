@@ -1,6 +1,6 @@
 """The pieces that summaries and models both store. Reading one checks its type and shape."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,18 @@ from scipy import sparse
 
 from tallytree.birch.features import FIELDS
 from tallytree.encoding.columns import (
+    AGE,
     AS_INTEGERS,
     CATEGORICAL,
+    INTERVAL,
     LEFT_OUT,
     NUMERIC,
+    PERIODS,
+    RANK,
+    TAG,
     TYPES,
     Column,
+    Derivation,
     Plan,
 )
 from tallytree.encoding.groups import ColumnGroup
@@ -87,7 +93,7 @@ def plan_record(plan: Plan) -> Document:
 
 
 def plan_from(record: Document) -> Plan:
-    columns = tuple(Column(**column) for column in record["columns"])
+    columns = tuple(map(_column_from, record["columns"]))
     require(len({text(column.name) for column in columns}) == len(columns), "names differ")
     for column in columns:
         text(column.reason)
@@ -111,6 +117,20 @@ def plan_from(record: Document) -> Plan:
         watermark,
         count(record["value_bytes"]),
     )
+
+
+def _column_from(record: Document) -> Column:
+    column = replace(Column(**record), order=tuple(record.get("order", ())), derived=None)
+    if not record.get("derived"):
+        return column
+    how = Derivation(**record["derived"])
+    require(how.part in (*PERIODS, AGE, TAG, INTERVAL, RANK), "columns are derived in a known way")
+    if how.part in (INTERVAL, RANK):
+        how = replace(how, value=tuple(how.value))
+    else:
+        require(type(how.value) in (int, str if how.part == TAG else int), "derivations are whole")
+    require(text(how.source) and len(text(how.separator or "")) < 2, "sources are named")
+    return replace(column, derived=how)
 
 
 def _group_from(record: Document) -> ColumnGroup:

@@ -126,7 +126,7 @@ def _stats_from(record: Document, layout: Layout, groups: int | None) -> GroupSt
 
 def _check_scorer(segments: Segments) -> None:
     scorer, layout, components = segments.scorer, segments.active.layout, len(segments.owner)
-    require(layout.plan.read, "there is a column")
+    require(layout.plan.used, "there is a column")
     parts = [array(scorer.bias, np.float64, components)]
     parts.append(array(scorer.table, np.float64, int(layout.offsets[-1]), components))
     for curve in (scorer.centre, scorer.half_precision, scorer.log_normalizer):

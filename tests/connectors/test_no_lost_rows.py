@@ -45,7 +45,7 @@ def test_rows_in_another_format_are_not_skipped(tmp_path):
         tt.summarize(tmp_path)
     (tmp_path / "b.csv.bz2").unlink()
     pyarrow.orc.write_table(TABLE, tmp_path / "000000_0")
-    with pytest.raises(tt.TallytreeError, match="000000_0' .ORC. and"):
+    with pytest.raises(tt.TallytreeError, match=r"000000_0' .ORC. and"):
         tt.summarize(tmp_path)
 
 

@@ -9,6 +9,7 @@ from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.method import Method
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.search import search, too_many, with_sizes
+from tallytree.cluster.selection.natural import FEWEST_ROWS
 from tallytree.cluster.selection.spurious import spurious_clusters
 from tallytree.runtime.arrays import Floats, Mask
 
@@ -58,9 +59,14 @@ def _without_spurious(
     problem, k = family.problem, len(best.scorer)
     spurious, latest = spurious_clusters(strict, best.group, k), best
     fewest, kept = spurious.sum(), np.ones(len(best.group), bool)
+    least = min(FEWEST_ROWS, best.sizes(problem.weight).min())
+
+    def sizable(solution: Solution) -> bool:
+        return bool(solution.sizes(problem.weight).min() >= least)
+
     if fewest:
         trial = family.converge(_reseeded(family, best, spurious))
-        if (left := spurious_clusters(strict, trial.group, k).sum()) < fewest:
+        if (left := spurious_clusters(strict, trial.group, k).sum()) < fewest and sizable(trial):
             best, fewest = trial, left
     for _ in range(_RETRIES):
         kept &= ~spurious[latest.group]
@@ -68,7 +74,7 @@ def _without_spurious(
             break
         latest = family.converge(_search(LatentClasses(problem.of_leaves(kept)), k, options).scorer)
         spurious = spurious_clusters(strict, latest.group, k)
-        if spurious.sum() < fewest:
+        if spurious.sum() < fewest and sizable(latest):
             best, fewest = latest, spurious.sum()
     return best
 

@@ -47,7 +47,7 @@ def replicated(
         ]
     _ = problem.sufficient  # computed once, before the threads ask for it
     stats, rows = problem.leaves.stats, problem.weight.round().astype(np.int64)
-    equal = np.diff(stats.counts.indptr) == len(problem.offsets) - 1
+    equal = np.diff(stats.counts.indptr) == len(problem.leaves.layout.categorical)
     divisible = equal & ~stats.moments[..., SQUARES].any(axis=1) & (rows > 1)
 
     def fit_part(job: tuple[Ints, Random]) -> Result:

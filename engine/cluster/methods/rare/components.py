@@ -33,6 +33,8 @@ _SEGMENTS = 2 * SCORES
 class Components(LatentClasses):
     """Latent classes whose numbers can be as narrow as the column's values are fine."""
 
+    uses_order = False
+
     def noisy(self, sums: Floats, noise: float | Floats) -> Scorer:
         problem, sums = self.problem, sums.copy()
         parts, total = problem.split(sums), problem.total

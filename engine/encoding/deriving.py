@@ -1,0 +1,142 @@
+"""Planning the columns that `dates=` and `tags=` derive."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallytree.encoding.columns import (
+    AGE,
+    CATEGORICAL,
+    NUMERIC,
+    PERIODS,
+    TAG,
+    Column,
+    Derivation,
+    as_values,
+    kind_of,
+)
+from tallytree.encoding.derived import Deriver, is_list, items_of, tag_lists
+from tallytree.errors import TallytreeError, one_of
+
+log = logging.getLogger("tallytree")
+
+MOST_TAGS = 128
+"""Of one column. Each costs the time and memory of a column."""
+
+QUIET = 1 / 4
+"""A period is opened between two neighbours that hold less than this part of an even share."""
+
+_SEPARATORS = "|;,"
+_EPOCH = date(1970, 1, 1)
+
+
+def date_columns(column: Column, parts: Any, values: pa.Array) -> Iterator[Column]:
+    """A period with a quiet stretch is opened there and is a quantity, in which a gap can show.
+    One that is busy all round stays a ring of categories, so that no place in it is cut."""
+    if column.kind not in ("date", "timestamp", "text"):
+        raise TallytreeError(
+            f"dates names {column.name!r}, which holds no dates. Cast it in a query."
+        )
+    usual = ["weekday", "month" if column.kind == "date" else "hour"]
+
+    def sampled(how: Derivation) -> np.ndarray:
+        derive = Deriver([Column("\0", NUMERIC, "integer", derived=how)])
+        return np.asarray(derive(pa.record_batch({column.name: values}))["\0"].drop_null())
+
+    for asked in dict.fromkeys([parts] if isinstance(parts, str) else parts or usual):
+        part, _, given = str(asked).partition("=")
+        one_of("A part of a date", part, [*PERIODS, AGE])
+        how = Derivation(column.name, column.kind, part, PERIODS[part][0] if part != AGE else 0)
+        name, start = f"{column.name}_{part}", _start(part, given) if given else None
+        if part == AGE:
+            day = int(-sampled(how).min(initial=0 if values.null_count == len(values) else 2**31))
+            start = day if start is None else start
+            reason = f"the days before {date.fromordinal(_EPOCH.toordinal() + start)}"
+        else:
+            if start is None and part != "weekday":
+                start = _quietest(sampled(how), PERIODS[part])
+            reason = f"the {part} of {column.name!r}"
+            reason += ", as a ring" if start is None else f", counted from {start}"
+        if start is None:
+            yield Column(
+                name, CATEGORICAL, "integer", reason, True, order=(*PERIODS[part],), derived=how
+            )
+        else:
+            yield Column(name, NUMERIC, "integer", reason, True, derived=replace(how, value=start))
+
+
+def _start(part: str, given: str) -> int:
+    try:
+        if part == AGE:
+            return (date.fromisoformat(given) - _EPOCH).days
+        return PERIODS[part][PERIODS[part].index(int(given))]
+    except ValueError:
+        raise TallytreeError(
+            f"{f'{part}={given}'!r} is not like 'age=2026-12-31', 'hour=4' or 'month=9'."
+        ) from None
+
+
+def _quietest(values: np.ndarray, period: range) -> int | None:
+    counts = np.bincount(values - period.start, minlength=len(period))
+    pairs = counts + np.roll(counts, 1)
+    if pairs.min() >= QUIET * pairs.mean():
+        return None
+    # Of several empty places, the middle of the widest.
+    around = [
+        sum(np.roll(pairs, step) for step in range(-n, n + 1)) for n in range(len(period) // 2)
+    ]
+    return period[int(np.lexsort(np.array(around[::-1]))[0])]
+
+
+def may_hold_tags(kind: pa.DataType) -> bool:
+    return is_list(kind) and kind_of(kind.value_type) in ("text", "integer")
+
+
+def tag_columns(column: Column, separator: Any, values: pa.Array) -> list[Column]:
+    """A flag for each of the commonest tags that come more than once in the sample."""
+    if not may_hold_tags(values.type) and column.kind != "text":
+        raise TallytreeError(
+            f"tags names {column.name!r}, which holds neither text nor lists of it."
+        )
+    if column.kind != "text":
+        separator = None
+    elif separator is None:
+        used = (
+            s for s in _SEPARATORS if pc.match_substring(as_values(values, column), s).true_count
+        )
+        separator = next(used, _SEPARATORS[0])
+    elif not isinstance(separator, str) or len(separator) != 1 or not separator.isprintable():
+        raise TallytreeError(f"The separator of tags must be one character, not {separator!r}.")
+    items, _ = items_of(tag_lists(values, column.name, separator))
+    counted = pa.table(items.drop_null().value_counts()).sort_by(
+        [("counts", "descending"), ("values", "ascending")]
+    )
+    counted = counted.filter(pc.not_equal(counted["values"].cast(pa.large_string()), ""))
+    counts = counted["counts"].to_numpy()
+    kept = min(np.count_nonzero(counts > (len(values) >= 100)), MOST_TAGS)
+    if not column.chosen and 2 * counts[:kept].sum() <= counts.sum():
+        return []
+    if (lost := 1 - counts[:kept].sum() / max(counts.sum(), 1)) > 0.01 and kept:
+        log.warning(
+            "The %d commonest tags of %r count, which leaves out %.0f%% of its tags.",
+            kept,
+            column.name,
+            100 * lost,
+        )
+    how = Derivation(column.name, column.kind, TAG, None, separator)
+    return [
+        Column(
+            f"{column.name} has {tag}",
+            CATEGORICAL,
+            "boolean",
+            "a tag",
+            derived=replace(how, value=tag),
+        )
+        for tag in counted["values"][:kept].to_pylist()
+    ]
