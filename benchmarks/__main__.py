@@ -23,13 +23,17 @@ SUITES = (
     "peers",
     "costs",
     "quality",
+    "methods",
+    "loop",
     "rare",
     "memory",
     "ceiling",
     "failures",
     "billion",
 )
-PAGES = dict.fromkeys(SUITES, "benchmarks.md") | dict.fromkeys(("quality", "rare"), "methods.md")
+PAGES = dict.fromkeys(SUITES, "benchmarks.md") | dict.fromkeys(
+    ("quality", "methods", "rare"), "methods.md"
+)
 
 
 @click.command()

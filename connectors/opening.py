@@ -98,12 +98,18 @@ def open_source(source: Any, *, writable: bool = False, **options: Unpack[ReadOp
     else:
         opened = _open_table(kind, target, label, source, options)
         if where is not None and kind != "LazyFrame":
-            from tallytree.connectors.filters.source import FilteredSource
-
-            opened = FilteredSource(opened, where)
+            opened = _filtered(opened, where)
     if where is not None:
         opened.where = condition
     return opened
+
+
+def _filtered(whole: Source, where: str) -> Source:
+    from tallytree.connectors.filters.predicate import Predicate
+    from tallytree.connectors.filters.source import FilteredSource
+
+    label = f"{whole.label} where {where!r}"
+    return FilteredSource(whole, label, lambda: Predicate.of(where, whole.schema, whole.label))
 
 
 def _identified(source: Any) -> tuple[str, Any, str]:

@@ -26,6 +26,7 @@ from sklearn.utils.validation import (
 
 from tallytree.api import summarize
 from tallytree.builder.settings import MEMORY
+from tallytree.cluster.density import free_parameters
 from tallytree.cluster.problem import Options, Problem
 from tallytree.connectors import Request, open_source
 from tallytree.connectors.arrow.frames import as_arrow
@@ -69,6 +70,9 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def _tree_options(self) -> dict[str, Any]:
+        return {}
+
+    def _fit_options(self) -> dict[str, Any]:
         return {}
 
     def _publish(self, table: pa.Table | None) -> None:
@@ -155,7 +159,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             k = distinct
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         self.model_ = self.summary_.cluster(
-            k, method, seed=seed, starts=self.n_init, threads=self._threads
+            k, method, seed=seed, starts=self.n_init, threads=self._threads, **self._fit_options()
         )
         self._publish(table)
         return self
@@ -186,8 +190,12 @@ class KModes(_Estimator):
     ----------
     n_clusters : int or None, default 8
         None chooses it.
-    max_iter, init, verbose
-        Without effect: the search has its own starts, and runs until it converges.
+    init : array of shape (n_clusters, columns), or str
+        The modes to start from. With a name, such as "Cao", the search has its own starts.
+    max_iter : int, default 100
+        The most rounds from given modes.
+    verbose
+        Without effect.
     n_init : int, default 8
         Starts of the search.
     random_state : int or RandomState, optional
@@ -204,15 +212,20 @@ class KModes(_Estimator):
 
     n_clusters: int | None = 8
     max_iter: int = 100
-    init: str = "Cao"
+    init: Any = "Cao"
     verbose: int = 0
 
     def _is_categorical(self, name: str, kind: str) -> bool:
         return True
 
     def _choice(self) -> tuple[Any, Any]:
-        one_of("init", self.init, ("Cao", "cao", "Huang", "huang", "random"))
         return self.n_clusters, "kmodes"
+
+    def _fit_options(self) -> dict[str, Any]:
+        if not isinstance(self.init, str):
+            return {"init": np.array(self.init, object), "max_iter": self.max_iter}
+        one_of("init", self.init, ("Cao", "cao", "Huang", "huang", "random"))
+        return {}
 
     def _publish(self, table: pa.Table | None) -> None:
         super()._publish(table)
@@ -334,7 +347,26 @@ class Mixture(_Estimator):
         return self.model_.predict_proba(table, threads=self._threads)
 
     @_as_value_errors()
+    def _scores(self, X: Any) -> dict[str, Any]:
+        table = self._table(X)
+        return self.model_.evaluate(table, threads=self._threads)
+
+    def _publish(self, table: pa.Table | None) -> None:
+        super()._publish(table)
+        self.n_parameters_ = free_parameters(self.model_._segments)
+
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        table = self._table(X)
-        return float(self.model_.evaluate(table, threads=self._threads)["log_likelihood"])
+        return float(self._scores(X)["log_likelihood"])
+
+    def aic(self, X: Any) -> float:
+        """Akaike's information criterion. Lower is better."""
+        return float(self._scores(X)["aic"])
+
+    def bic(self, X: Any) -> float:
+        """The Bayesian information criterion. Lower is better."""
+        return float(self._scores(X)["bic"])
+
+    def relative_entropy(self, X: Any) -> float:
+        """From 0 to 1, where every row is sure of its component. NaN for one component."""
+        return float(np.float64(self._scores(X)["relative_entropy"]))

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +11,20 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 import numpy as np
 import pyarrow as pa
 
+from tallytree.cluster import editing
 from tallytree.cluster.method import Method, methods_that
 from tallytree.cluster.rare_groups import beside
-from tallytree.cluster.segments import Segments, by_size
+from tallytree.cluster.segments import EDITS, Segments
 from tallytree.encoding.planning import Names, names_in
 from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.label.assign import Assigned, Output, write_here, write_remotely, writes_into
 from tallytree.label.evaluate import evaluate
+from tallytree.label.examples import strange_rows, typical_rows
 from tallytree.label.identity import Carried
 from tallytree.label.labeller import Labeller
+from tallytree.label.profiling import with_profiled
 from tallytree.label.refinement import refined_by_method
-from tallytree.label.rows import ScanOptions, scanning
+from tallytree.label.rows import ScanOptions, scanning_for
 from tallytree.leaves.reduced import as_counts, centres_table
 from tallytree.runtime.arrays import Floats, Labels
 from tallytree.runtime.atomic import locked
@@ -32,7 +35,7 @@ from tallytree.storage import envelope
 from tallytree.storage.models import load_segments, segments_record
 
 if TYPE_CHECKING:
-    from tallytree.cluster.methods.click.rules import Rule
+    from tallytree.cluster.methods.click.rules import Rules
     from tallytree.explain.compare import Comparison
     from tallytree.explain.describe import Description
 
@@ -130,6 +133,10 @@ class Model:
     def _needs(self, what: str, ability: Callable[[Method], Ability | None]) -> Ability:
         if found := ability(self._segments.method):
             return found
+        if EDITS in self._segments.details:
+            raise TallytreeError(
+                f"{what} needs the model as it was before it was split or combined."
+            )
         able = methods_that(ability)[0]
         raise TallytreeError(f"{what} needs method={able!r}, and this model's is {self.method!r}.")
 
@@ -157,17 +164,77 @@ class Model:
         >>> tt.summarize("sales.parquet").cluster(8, "hierarchical").cut(3).k
         3
         """
-        old = self._segments
-        dendrogram = self._needs("A cut", lambda method: method.dendrogram)(old.details)
-        owner = dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
-        details = {
-            key: value for key, value in old.details.items() if key not in ("choice", "inherited")
-        }
-        group = owner[details["fine_group"]]
-        stats = old.leaves.stats.grouped(group, k)
-        labels, names = by_size(stats.weight), (None,) * k
-        fitted = old.method, old.options, old.leaves, old.scorer
-        return Model(Segments(*fitted, owner, group, stats, labels, names, details))
+        dendrogram = self._needs("A cut", lambda method: method.dendrogram)
+        return Model(editing.cut(self._segments, dendrogram(self._segments.details), k))
+
+    @checks_keywords
+    def split(
+        self,
+        segment: int,
+        source: Any,
+        k: int | None = None,
+        *,
+        seed: int = 0,
+        **options: Unpack[ScanOptions],
+    ) -> "Model":
+        """Divide one segment, by summarizing and clustering only its rows.
+
+        Parameters
+        ----------
+        segment : int
+            Its number.
+        source : path, address, data frame, Arrow object or connection
+            The rows, as for `tallytree.summarize`. They are read three times.
+        k : int, optional
+            The number of parts. By default it is chosen.
+        seed : int, default 0
+            Fixes the random starts.
+        **options
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
+
+        Returns
+        -------
+        Model
+            Measured on the source. The parts get new numbers, and every other row keeps its label.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(2)
+        >>> sorted(model.split(0, "sales.parquet", k=2).sizes)
+        [1, 2, 3]
+        """
+        from tallytree.explain.describe import own_names
+        from tallytree.label.splitting import parts_of
+
+        editing.check_editable(self._segments)
+        place = editing.place_of_label(self._segments, segment)
+        name = own_names(self._segments)[place]
+        k = None if k is None else whole_number("k", k, 2, 1000)
+        with scanning_for(self._segments, source, options, profiled=True) as (segments, scanner):
+            parts = parts_of(segments, place, scanner, k, seed)
+            return Model(
+                refined_by_method(editing.with_split(segments, place, name, parts), scanner, 0)
+            )
+
+    def combine(self, segments: Iterable[int]) -> "Model":
+        """Make several segments one.
+
+        Parameters
+        ----------
+        segments : list of int
+            Their numbers.
+
+        Returns
+        -------
+        Model
+            They have the lowest of their numbers, and every other row keeps its label.
+
+        Examples
+        --------
+        >>> sorted(tt.summarize("sales.parquet").cluster(4).combine([1, 2]).sizes)
+        [0, 1, 3]
+        """
+        return Model(editing.combined(self._segments, segments))
 
     @checks_keywords
     def predict(self, source: Any, **options: Unpack[ScanOptions]) -> Labels:
@@ -178,7 +245,8 @@ class Model:
         source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         **options
-            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+            `threads`, `progress`, `ignore_absent`, and how to read the source. With
+            `ignore_absent`, rows are scored on those of the model's columns that they have.
 
         Returns
         -------
@@ -191,9 +259,12 @@ class Model:
         >>> model.predict("january.parquet").shape
         (1500,)
         """
-        labeller, active = Labeller.of(self._segments), self._segments.active
-        labels, unseen = [np.empty(0, np.int32)], np.zeros(len(active.layout.categorical), np.int64)
-        with scanning(source, **options) as scanner:
+        with scanning_for(self._segments, source, options) as (segments, scanner):
+            labeller, active = Labeller.of(segments), segments.active
+            labels, unseen = (
+                [np.empty(0, np.int32)],
+                np.zeros(len(active.layout.categorical), np.int64),
+            )
             for more, new in scanner.by_position()(
                 active, lambda batch: (labeller.labels(batch), batch.unseen)
             ):
@@ -213,7 +284,7 @@ class Model:
         source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         **options
-            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
 
         Returns
         -------
@@ -227,10 +298,8 @@ class Model:
         (1500, 4)
         """
         self._needs("predict_proba", lambda method: method.probabilistic)
-        with scanning(source, **options) as scanner:
-            parts = scanner.by_position()(
-                self._segments.active, Labeller.of(self._segments).probabilities
-            )
+        with scanning_for(self._segments, source, options) as (segments, scanner):
+            parts = scanner.by_position()(segments.active, Labeller.of(segments).probabilities)
             return np.vstack([np.empty((0, self.k)), *parts])
 
     @checks_keywords
@@ -272,7 +341,7 @@ class Model:
         executor : concurrent.futures.Executor, optional
             Its workers each write a Parquet file.
         **options
-            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
 
         Returns
         -------
@@ -288,16 +357,18 @@ class Model:
         from tallytree.explain.describe import titles
 
         groups = self._rare(rare)
-        packed = None if groups is None else envelope.to_bytes(segments_record(groups))
-        writable = writes_into(source, output, output_table)
-        with scanning(source, writable=writable, **options) as scanner:
-            opened, segments, progress = scanner.source, self._segments, scanner.progress
+        reading = {**options, "writable": writes_into(source, output, output_table)}
+        with scanning_for(self._segments, source, reading, keep) as (segments, scanner):
+            opened, progress = scanner.source, scanner.progress
+            if groups is not None and (gone := {*self.columns} - {*opened.schema.names}):
+                groups = editing.without(groups, gone)
+            packed = None if groups is None else envelope.to_bytes(segments_record(groups))
             kept = list(dict.fromkeys(names_in(keep, opened.schema.names, opened.label)))
             request_for(segments.active.layout.plan, opened)
             carried = Carried.of(
                 opened, segments.leaves.layout.plan, None if keep is None else kept
             )
-            named = titles(segments) if names else None
+            named = titles(self._segments) if names else None
             wanted = Output(carried, named, confidence, outlier_score, packed)
             if executor is None:
                 done = write_here(
@@ -343,7 +414,7 @@ class Model:
         passes : int, optional
             The most steps. By default 4, or 200 for a source small enough to keep in memory.
         **options
-            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
 
         Returns
         -------
@@ -357,19 +428,23 @@ class Model:
         True
         """
         most = None if passes is None else whole_number("passes", passes, 0, 10_000)
-        with scanning(source, **options) as scanner:
-            return Model(refined_by_method(self._segments, scanner, most))
+        with scanning_for(self._segments, source, options, profiled=True) as (segments, scanner):
+            return Model(refined_by_method(segments, scanner, most))
 
     @checks_keywords
-    def measure(self, source: Any, **options: Unpack[ScanOptions]) -> "Model":
+    def measure(
+        self, source: Any, *, profile: Names = None, **options: Unpack[ScanOptions]
+    ) -> "Model":
         """Count the segments' sizes and profiles exactly, in one pass over the rows.
 
         Parameters
         ----------
         source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
+        profile : str or list of str, optional
+            Describe the segments by these columns too, which the summary need not have held.
         **options
-            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
 
         Returns
         -------
@@ -382,8 +457,85 @@ class Model:
         >>> sum(model.measure("january.parquet").sizes.values())
         1500
         """
-        measured = self.refine(source, passes=0, **options)._segments
-        return Model(replace(measured, labels=self._segments.labels))
+        with scanning_for(self._segments, source, options, profile, True) as (segments, scanner):
+            opened = scanner.source
+            segments = with_profiled(
+                segments, opened, names_in(profile, opened.schema.names, opened.label)
+            )
+            return Model(replace(refined_by_method(segments, scanner, 0), labels=segments.labels))
+
+    @checks_keywords
+    def examples(
+        self, source: Any, rows: int = 5, *, keep: Names = None, **options: Unpack[ScanOptions]
+    ) -> pa.Table:
+        """Find the most typical rows of each segment or rare group, in one pass.
+
+        Parameters
+        ----------
+        source : path, address, data frame, Arrow object or connection
+            The rows, as for `tallytree.summarize`.
+        rows : int, default 5
+            The most for each. Of rows that the model cannot tell apart, only the first is given.
+        keep : str or list of str, optional
+            The columns to give. By default all.
+        **options
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
+
+        Returns
+        -------
+        pyarrow.Table
+            The rows with their label, by segment, the most typical first.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(2)
+        >>> model.examples("sales.parquet", rows=2)["cluster"].to_pylist()
+        [0, 0, 1, 1]
+        """
+        return self._rows(typical_rows, source, rows, keep, options)
+
+    @checks_keywords
+    def outliers(
+        self, source: Any, rows: int = 100, *, keep: Names = None, **options: Unpack[ScanOptions]
+    ) -> pa.Table:
+        """Find the strangest rows, in one pass.
+
+        Parameters
+        ----------
+        source : path, address, data frame, Arrow object or connection
+            The rows, as for `tallytree.summarize`.
+        rows : int, default 100
+            How many.
+        keep : str or list of str, optional
+            The columns to give. By default all.
+        **options
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
+
+        Returns
+        -------
+        pyarrow.Table
+            The rows with their label, `outlier_score` and `outlier_columns`, the strangest first.
+
+        Examples
+        --------
+        >>> model = tt.summarize("sales.parquet").cluster(2)
+        >>> model.outliers("sales.parquet", rows=3, keep="id").column_names
+        ['id', 'cluster', 'outlier_score', 'outlier_columns']
+        """
+        return self._rows(strange_rows, source, rows, keep, options)
+
+    def _rows(
+        self,
+        find: Callable[..., pa.Table],
+        source: Any,
+        rows: int,
+        keep: Names,
+        options: ScanOptions,
+    ) -> pa.Table:
+        with scanning_for(self._segments, source, options, keep) as (segments, scanner):
+            known = scanner.source.schema.names
+            names = known if keep is None else names_in(keep, known, scanner.source.label)
+            return find(segments, scanner, [*dict.fromkeys(names)], rows)
 
     @checks_keywords
     def evaluate(
@@ -398,13 +550,14 @@ class Model:
         label : str, optional
             A column of classes.
         **options
-            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
 
         Returns
         -------
         dict
-            `cost` or `log_likelihood` a row, and `silhouette`. With `label`, also `purity`,
-            `ari`, `nmi` and `bcubed`.
+            `silhouette`, and `cost` a row; or for a mixture `log_likelihood` a row, `parameters`,
+            `aic`, `bic` and `relative_entropy`. With `label`, also `purity`, `ari`, `nmi` and
+            `bcubed`.
 
         Examples
         --------
@@ -412,14 +565,17 @@ class Model:
         >>> model.evaluate("january.parquet", label="plan")["purity"] > 0.8
         True
         """
-        with scanning(source, **options) as scanner:
-            return evaluate(self._segments, scanner, label)
+        named = label if isinstance(label, str) else None
+        with scanning_for(self._segments, source, options, named) as (segments, scanner):
+            return evaluate(segments, scanner, label)
 
     @property
-    def rules(self) -> "list[Rule]":
-        """CLICK's clusters as rules, with support and lift."""
+    def rules(self) -> "Rules":
+        """The boxes of CLICK or CACTUS as rules, with support and lift."""
         self._needs("A list of rules", lambda method: method.rules)
-        return self._segments.rules or []
+        from tallytree.cluster.methods.click.rules import Rules
+
+        return Rules(self._segments.rules or [])
 
     @checks_keywords
     def memberships(self, source: Any, **options: Unpack[ScanOptions]) -> pa.ChunkedArray:
@@ -430,7 +586,7 @@ class Model:
         source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
         **options
-            `threads`, `progress`, and how to read the source, as for `tallytree.summarize`.
+            `threads`, `progress`, `ignore_absent`, and how to read the source.
 
         Returns
         -------
@@ -446,8 +602,8 @@ class Model:
         from tallytree.label.boxes import memberships
 
         self._needs("memberships", lambda method: method.rules)
-        with scanning(source, **options) as scanner:
-            return memberships(self._segments, scanner)
+        with scanning_for(self._segments, source, options) as (segments, scanner):
+            return memberships(segments, scanner)
 
     def nearest(self) -> "Model":
         """Let a row in no CLICK cluster take the nearest, in place of -1.
@@ -494,19 +650,7 @@ class Model:
         >>> model.rename({0: "Regulars"}).names[0]
         'Regulars'
         """
-        if not isinstance(names, Mapping):
-            raise TallytreeError("rename maps numbers to names, as in {0: 'Regulars'}.")
-        segments = self._segments
-        labels = segments.labels.tolist()
-        for number, name in names.items():
-            if number not in labels:
-                raise TallytreeError(
-                    f"There is no segment {number!r}. Use {listing(sorted(labels))}."
-                )
-            if not isinstance(name, str) or not name.strip():
-                raise TallytreeError(f"The name of segment {number} must be text, not {name!r}.")
-        renamed = (names.get(n, old) for n, old in zip(labels, segments.names, strict=True))
-        self._segments = replace(segments, names=tuple(renamed))
+        self._segments = editing.renamed(self._segments, names)
         return self
 
     def matched_to(self, old: "Model | str | Path") -> "Model":
@@ -551,7 +695,14 @@ class Model:
 
         return describe(self._segments)
 
-    def report(self, path: str | Path, *, rare: "Model | str | Path | None" = None) -> None:
+    def report(
+        self,
+        path: str | Path,
+        *,
+        rare: "Model | str | Path | None" = None,
+        examples: pa.Table | None = None,
+        outliers: pa.Table | None = None,
+    ) -> None:
         """Write one HTML page that explains the segments and works offline.
 
         Parameters
@@ -560,6 +711,8 @@ class Model:
             A file there is replaced.
         rare : Model or path, optional
             The rare groups of the same summary, for a section of their own.
+        examples, outliers : pyarrow.Table, optional
+            What the methods of these names gave. The page then shows raw rows.
 
         Examples
         --------
@@ -568,7 +721,7 @@ class Model:
         """
         from tallytree.explain.report import write_report
 
-        write_report(self._segments, path, self._rare(rare))
+        write_report(self._segments, path, self._rare(rare), examples, outliers)
 
     @checks_keywords
     def to_sql(

@@ -178,7 +178,7 @@ def _refined(
     """The segments and the rare groups, in the same passes."""
     segments = model._segments
     with step("Finding rare groups"):
-        rare = summary._rare_groups(segments.leaves.layout.plan, segments.options["seed"])._segments
+        rare = summary._rare_groups(segments.leaves, segments.options["seed"])._segments
     with step("Refining") as progress, scanning(source, threads, progress) as scanner:
         passes = 0 if segments.details.get(KEPT) else 1
         segments, rare = refined_together(segments, rare, scanner, passes)

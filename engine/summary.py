@@ -1,7 +1,8 @@
 """The public face of a summary."""
 
+import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import asdict, replace
 from enum import Enum
@@ -21,7 +22,9 @@ from tallytree.cluster.selection.choose_k import MAX_K
 from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.errors import TallytreeError, no_such, require, whole_number
+from tallytree.leaves.intervals import with_interval_codes
 from tallytree.leaves.reduced import as_counts, as_table
+from tallytree.leaves.stats import Leaves
 from tallytree.model import Model, segments_of
 from tallytree.runtime.atomic import locked
 from tallytree.runtime.keywords import checks_keywords
@@ -150,7 +153,7 @@ class Summary:
             "threshold": rule.threshold,
             "rebuilds": rule.rebuilds,
             "columns": self.columns,
-            "plan": [asdict(column) for column in self.plan.columns],
+            "plan": json.loads(json.dumps([*map(asdict, self.plan.columns)], default=str)),
             "pooled": self.pooled,
             "watermark": state.watermark and {state.plan.watermark: str(state.watermark.high[0])},
             "inputs": [
@@ -351,20 +354,23 @@ class Summary:
         >>> rare.k, int(rare.predict("sales.parquet").max())
         (0, -1)
         """
-        return self._rare_groups(self.plan, seed, top, min_rows, max_share)
+        return self._rare_groups(
+            self._state.leaves().under(self.plan), seed, top, min_rows, max_share
+        )
 
     def _rare_groups(
         self,
-        plan: Plan,
+        leaves: Leaves,
         seed: int,
         top: int = TOP,
         min_rows: int = MIN_ROWS,
         max_share: float = MAX_SHARE,
     ) -> Model:
-        leaves = self._state.leaves()
-        categorical, _, numeric = leaves.positions(plan.used)
+        """`leaves` are this summary's, as some model has them."""
+        categorical, _, numeric = self._state.leaves().positions(leaves.layout.plan.used)
         recurring = self._state.builder.watch.kept.of_columns(categorical, numeric)
-        return Model(rare_groups(leaves.under(plan), recurring, top, min_rows, max_share, seed))
+        recurring = with_interval_codes(recurring, leaves.layout)
+        return Model(rare_groups(leaves, recurring, top, min_rows, max_share, seed))
 
     def cluster(
         self,
@@ -375,6 +381,7 @@ class Summary:
         starts: int = 8,
         max_k: int = MAX_K,
         min_size: float = 0,
+        max_size: float | None = None,
         column_weights: Mapping[str, float] | None = None,
         ignore_nulls: bool = False,
         match: Model | str | Path | None = None,
@@ -388,15 +395,16 @@ class Summary:
         k : int, optional
             The number of segments. By default, the most that are distinct and that repeat.
         method : str or scikit-learn clusterer, default "mixture"
-            "mixture", "kmodes", "kmeans", "kprototypes", "hierarchical" or "click".
+            "mixture", "kmodes", "kmeans", "kprototypes", "kmedoids", "hierarchical", "rock",
+            "coolcat", "click", "cactus", "dbscan" or "optics".
         seed : int, default 0
             Fixes the random starts.
         starts : int, default 8
             How many random starts.
         max_k : int, default 30
             The most segments, where k is chosen.
-        min_size : float, default 0
-            The least size of a segment: a number of rows, or a share if below 1.
+        min_size, max_size : float, optional
+            The least and the greatest size of a segment: a number of rows, or a share if below 1.
         column_weights : dict, optional
             How much each column counts, by name, in place of the summary's weights.
         ignore_nulls : bool, default False
@@ -406,10 +414,14 @@ class Summary:
         threads : int, optional
             By default the cores, up to 16. The result does not depend on it.
         **own
-            For "kmeans": `init`, the first centres, and `max_iter`. For "hierarchical":
-            `groups`, the fine groups that it merges. For "click": `alpha`, the least lift of a
-            box; `subspace`, whether a box may leave columns free; `minsup`, the overlap at which
-            boxes merge; and `expand`, whether to search inside sparse cliques.
+            For "kmodes", "kmeans" and "kprototypes": `init`, the first centres, and `max_iter`.
+            For "kmedoids": `distance`, "tree", "manhattan" or "jaccard". For "hierarchical":
+            `groups`, the fine groups that it merges. For "rock": `theta`, the least similarity of
+            neighbours. For "dbscan" and "optics": `eps`, the reach of a neighbourhood, and
+            `min_samples`, its least rows. For "click" and "cactus": `alpha`, the least lift of a
+            box, and `intervals`, into how many a number is cut. For "click" also: `subspace`,
+            whether a box may leave columns free; `minsup`, the overlap at which boxes merge; and
+            `expand`, whether to search inside sparse cliques.
 
         Returns
         -------
@@ -430,11 +442,49 @@ class Summary:
             starts=starts,
             max_k=max_k,
             min_size=min_size,
+            max_size=max_size,
             column_weights=column_weights,
             ignore_nulls=ignore_nulls,
             threads=threads,
             **own,
         )
+
+    @checks_keywords
+    def compare_k(
+        self,
+        ks: Iterable[int],
+        method: MethodName = "mixture",
+        *,
+        seed: int = 0,
+        ignore_nulls: bool = False,
+        threads: int | None = None,
+    ) -> pa.Table:
+        """Set several numbers of segments side by side. The table is not read.
+
+        Parameters
+        ----------
+        ks : iterable of int
+            Up to 100 each.
+        method, seed, ignore_nulls, threads
+            As for `cluster`. Mixtures share one quick search, so `cluster(k)` may find a better
+            fit where the stability is low.
+
+        Returns
+        -------
+        pyarrow.Table
+            For each k: its `cost`, or a mixture's `log_likelihood`, `parameters`, `aic`, `bic` and
+            `relative_entropy`; its `stability` and `smallest_share`; and its segments' `shares`,
+            `names` and `parents` in the line above. `counted_on` says that all are from leaves.
+
+        Examples
+        --------
+        >>> tt.summarize("sales.parquet").compare_k(range(2, 5))["k"].to_pylist()
+        [2, 3, 4]
+        """
+        from tallytree.explain.ks import compared
+
+        leaves = self._state.leaves().under(self.plan)
+        return compared(leaves, ks, method, seed=seed, ignore_nulls=ignore_nulls, threads=threads)
 
     def _fitted(
         self, k: int | None = None, method: Any = "mixture", match: Any = None, **options: Any

@@ -128,7 +128,7 @@ def test_mixture_takes_roles_from_types_and_from_categorical(frame):
         (KModes(2), [1, -1], "not negative"),
         (KModes(2), [1], "one weight for each"),
         (KModes(0), None, "number of clusters"),
-        (KModes(2, init=np.zeros((2, 1))), None, "init must be one of"),
+        (KModes(2, init="Caoo"), None, "init must be one of"),
         (Mixture(2, categorical=["zip"]), None, "no column 'zip'"),
     ],
 )

@@ -160,7 +160,7 @@ def test_ids_constants_and_postcodes():
     )
     summary = tt.summarize(table)
     plan = {column.name: column for column in summary.plan.columns}
-    assert summary.columns == ["postcode", *useful.column_names]
+    assert summary.columns == ["postcode", "seen", *useful.column_names]
     assert plan["postcode"].role == "categorical"
     for name, word in {"customer": "ID", "token": "ID", "country": "constant"}.items():
         assert word in plan[name].reason

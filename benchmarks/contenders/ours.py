@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,6 +19,7 @@ import pyarrow.parquet as pq
 import tallytree as tt
 from benchmarks.contenders.readers import as_codes, as_matrix, columns_of
 from benchmarks.worker import Clock, Facts
+from tallytree.cluster.method import method_named
 from tallytree.runtime.threads import Task
 
 
@@ -85,6 +87,42 @@ def search(clock: Clock, path: str, k: int | None, method: str = "mixture") -> F
     summary = _summary(path)
     with clock():
         return {"k": summary.cluster(k, method).k}
+
+
+@cache
+def _timed_summary(path: str) -> tuple[tt.Summary, float]:
+    start = time.perf_counter()
+    return _summary(path), time.perf_counter() - start
+
+
+def method_on_leaves(clock: Clock, path: str, k: int, method: str) -> Facts:
+    summary, seconds = _timed_summary(path)
+    try:
+        with clock():
+            model = summary.cluster(k if method_named(method).takes_k else None, method)
+    except tt.TallytreeError:
+        return {}
+    return {"labels": model.predict(path), "k": model.k, "summarizing": seconds}
+
+
+def next_steps(clock: Clock, path: str) -> Facts:
+    """The median seconds of each call, over three turns."""
+    summary = _summary(path)
+    model = summary.cluster(7)
+    calls = {
+        name: partial(getattr(model, name), path)
+        for name in ("predict", "examples", "outliers", "measure")
+    }
+    calls |= {
+        "fit": partial(summary.cluster, 7),
+        "compare": partial(summary.compare_k, range(4, 11)),
+    }
+    seconds = defaultdict(list)
+    for name, call in [*calls.items()] * 3 + [("split", partial(model.split, 0, path, 2))]:
+        with clock():
+            call()
+        seconds[name].append(clock.seconds)
+    return {name: float(np.median(own)) for name, own in seconds.items()}
 
 
 def profile(clock: Clock, path: str) -> Facts:

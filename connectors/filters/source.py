@@ -5,21 +5,26 @@ It counts each piece's rows, so that a piece without any is never read again.
 """
 
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
+from typing import Protocol
 
 import pyarrow as pa
 
 from tallytree.connectors.columns import Columns
-from tallytree.connectors.filters.pieces import FilteredPiece, from_row
-from tallytree.connectors.filters.predicate import Predicate
+from tallytree.connectors.filters.pieces import FilteredPiece, RowTest, from_row
 from tallytree.connectors.sampling import cut, gather, sample_of
 from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source, numbered
 
 _SURVEYORS = 4
 _FEWEST_SAMPLED = 1000
+
+
+class PieceTest(RowTest, Protocol):
+    def may_hold(self, piece: Piece) -> bool:
+        """False if it is known, without reading, that no row of the piece passes."""
 
 
 class _FilteredPart(Part):
@@ -62,8 +67,9 @@ class _FilteredPart(Part):
 class FilteredSource(Source):
     parts: Sequence[_FilteredPart]
 
-    def __init__(self, whole: Source, where: str) -> None:
-        self._whole, self._sql, self.label = whole, where, f"{whole.label} where {where!r}"
+    def __init__(self, whole: Source, label: str, make_test: Callable[[], PieceTest]) -> None:
+        """The test is made anew if the way in which the columns are read changes."""
+        self._whole, self.label, self._make_test = whole.__enter__(), label, make_test
         self.rereadable, self.numbered = whole.rereadable, whole.numbered
         self.paths, self.scopes = whole.paths, whole.scopes
         self.has_empty_rows = whole.has_empty_rows
@@ -73,7 +79,7 @@ class FilteredSource(Source):
 
     def _follow(self) -> None:
         self.schema, self.readings = self._whole.schema, self._whole.readings
-        test = Predicate.of(self._sql, self.schema, self._whole.label)
+        test = self._make_test()
         if vars(self).get("test", test) != test:
             for part in self.parts:
                 vars(part).pop("counted", None)
@@ -118,4 +124,4 @@ class FilteredSource(Source):
 
     def close(self) -> None:
         self.surveyors.shutdown(cancel_futures=True)
-        self._whole.close()
+        self._whole.__exit__()

@@ -168,7 +168,7 @@ def _head(part: Part, plan: Plan) -> str | None:
     request = Request(tuple(column.name for column in columns), batch_rows=_HEAD_ROWS)
     lines: list[list[object]] = [[] for _ in columns]
     try:
-        for piece in part.pieces():
+        for piece in part.pieces() if columns else ():
             with closing(batch for batch in piece.batches(request)) as batches:
                 while len(lines[0]) < _HEAD_ROWS and (batch := next(batches, None)) is not None:
                     for line, column, array in zip(lines, columns, batch.columns, strict=True):

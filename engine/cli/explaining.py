@@ -68,11 +68,18 @@ def compare(old: str, new: str, as_json: bool = False) -> None:
         show(comparison)
 
 
+@options.reading
+@Flags(
+    flag("--examples", "SOURCE", "Add typical raw rows of this source.", multiple=True),
+    flag("--outliers", "SOURCE", "Add its strangest raw rows.", multiple=True),
+)
 @with_rare
 @options.output("The page to write, such as report.html.")
 @options.command()
 @click.argument("model")
-def report(model: str, output: str, overwrite: bool = False, rare: str | None = None) -> None:
+def report(
+    model: str, output: str, overwrite: bool = False, rare: str | None = None, **given: Any
+) -> None:
     """Write one HTML page that explains the segments."""
     from tallytree.cli.feedback import phase
     from tallytree.cli.printing import show
@@ -80,8 +87,13 @@ def report(model: str, output: str, overwrite: bool = False, rare: str | None = 
 
     check_output(output, overwrite=overwrite, inputs=[model, *filter(None, [rare])])
     loaded = places.model_at(model)
+    rows = {}
+    for name in {"examples", "outliers"} & {*given}:
+        with places.opened(given[name], {**given}) as opened, phase("Reading") as progress:
+            check_output(output, overwrite=overwrite, inputs=opened.paths)
+            rows[name] = getattr(loaded, name)(opened, progress=progress)
     with phase("Reporting"):
-        loaded.report(output, rare=rare)
+        loaded.report(output, rare=rare, **rows)
     kind = "rare group" if loaded._segments.method.rare else "segment"
     show(f"{output}: {several(loaded.k, kind)}")
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import click
 
-from tallytree.cli import explaining, models, pipeline, summaries
+from tallytree.cli import drilling, explaining, models, pipeline, summaries
 from tallytree.errors import TallytreeError, without_secrets
 from tallytree.runtime.signals import on_stop_signals
 
@@ -26,7 +26,13 @@ class _InOrderOfUse(click.Group):
 
 @click.group(
     cls=_InOrderOfUse,
-    commands=[*pipeline.COMMANDS, *summaries.COMMANDS, *models.COMMANDS, *explaining.COMMANDS],
+    commands=[
+        *pipeline.COMMANDS,
+        *summaries.COMMANDS,
+        *models.COMMANDS,
+        *drilling.COMMANDS,
+        *explaining.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="tallytree")

@@ -1,5 +1,6 @@
 """The commands that fit a model and apply it to rows."""
 
+import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,17 +15,35 @@ from tallytree.cluster.methods import NAMES
 from tallytree.runtime.atomic import check_output
 from tallytree.runtime.stores import place_of
 
+
+def _ks(_: click.Context, __: click.Parameter, text: str | None) -> int | range | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"([1-9]\d{0,9})(?:-(\d{1,9}))?", text)):
+        raise click.BadParameter(f"{text!r} is not like 5 or 4-10.")
+    return range(int(found[1]), int(found[2]) + 1) if found[2] else int(found[1])
+
+
+one_k = Flags(
+    flag("-k", "N", "How many segments.  [default: chosen from the data]", click.IntRange(1))
+)
+
 fitting = Flags(
-    flag("-k", "N", "How many segments.  [default: chosen from the data]", click.IntRange(1)),
     flag("--method", "NAME", f"{', '.join(NAMES)}.  [default: mixture]", click.Choice(NAMES)),
     flag("--match", "MODEL", "Keep the numbers and names of this model's segments."),
     flag("--seed", "N", "Of the random starts.  [default: 0]", int),
     flag("--starts", "N", "How many random starts.", int),
     flag("--min-size", "ROWS", "The smallest segment: rows, or below 1 a share of them.", float),
+    flag("--max-size", "ROWS", "The largest segment: rows, or below 1 a share of them.", float),
     flag("--max-k", "N", "The most segments, where k is chosen.", int),
     switch("--ignore-nulls", "Take a null as unknown, not as a value."),
     flag("--groups", "N", "hierarchical: how many groups the merges start from.", int),
-    flag("--alpha", "X", "click: how many times denser than chance.  [default: chosen]", float),
+    flag("--distance", "NAME", "kmedoids: tree, manhattan or jaccard.  [default: tree]"),
+    flag("--theta", "X", "rock: the least similarity of neighbours.  [default: chosen]", float),
+    flag("--eps", "X", "dbscan, optics: a neighbourhood's reach, in mismatches.", float),
+    flag("--min-samples", "ROWS", "dbscan, optics: the least rows of a neighbourhood.", float),
+    flag("--intervals", "N", "click, cactus: into how many a number is cut.  [default: 10]", int),
+    flag("--alpha", "X", "click, cactus: the least lift of a box.  [default: chosen]", float),
     switch("--subspace/--no-subspace", "click: rules may leave out columns.  [default: yes]"),
     flag("--minsup", "SHARE", "click: merge clusters that share this much of the rows.", float),
     switch("--no-merge", "click: merge no clusters."),
@@ -75,22 +94,37 @@ def show_segments(model: "tt.Model") -> None:
     flag("--measure", "SOURCE", "Count the segments exactly on these rows.", multiple=True),
 )
 @fitting
-@options.output("The model to write, such as sales.model.")
+@Flags(
+    flag("-k", "N", "How many segments, or a range to compare.  [default: chosen]", callback=_ks)
+)
+@options.output("The model to write, such as sales.model.", required=False)
 @options.command()
 @click.argument("summary")
 def cluster(
     summary: str,
-    output: str,
+    output: str | None = None,
     overwrite: bool = False,
     refine: Sequence[str] = (),
     measure: Sequence[str] = (),
     passes: int | None = None,
     **given: Any,
 ) -> None:
-    """Find the segments of a summary, and save them as a model."""
+    """Find the segments of a summary, and save them as a model.
+
+    With a range such as -k 4-10, it prints a comparison and saves nothing.
+    """
     from tallytree.cli.feedback import phase
+    from tallytree.cli.printing import comparison_of_ks, show
 
     source = refine or measure
+    if isinstance(given.get("k"), range):
+        if output or source:
+            raise click.UsageError("A range of k is only compared. Choose one k to get a model.")
+        with phase("Comparing"):
+            compared = places.summary_at(summary).compare_k(given.pop("k"), **given)
+        return show(*comparison_of_ks(compared))
+    if output is None:
+        raise click.UsageError("Missing option '-o' / '--output'.")
     if refine and measure:
         raise click.UsageError("--refine measures too. Give --refine or --measure, not both.")
     if passes is not None and not refine:
@@ -151,6 +185,7 @@ def rare(
 
 @options.scheduler
 @options.threads
+@options.absent
 @options.reading
 @with_rare
 @labelling
@@ -189,6 +224,7 @@ def assign(
 
 @options.as_json
 @options.threads
+@options.absent
 @options.reading
 @Flags(flag("--label", "COLUMN", "Compare the segments with this column's classes."))
 @options.command()

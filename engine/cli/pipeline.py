@@ -26,6 +26,7 @@ log = logging.getLogger("tallytree")
 @options.checkpoints
 @models.labelling
 @models.fitting
+@models.one_k
 @options.budget
 @options.roles
 @options.reading

@@ -11,6 +11,8 @@ from tallytree.cli import options
 from tallytree.errors import TallytreeError, needed
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from tallytree.connectors import Source
 
 CONNECT_SECONDS = 10
@@ -37,6 +39,16 @@ def opened(source: Iterable[str], given: options.Given, writable: bool = False) 
 
     with phase("Opening"):
         return open_source(list(source), writable=writable, **options.reading.take(given))
+
+
+def export(table: "pa.Table", output: str) -> None:
+    from tallytree.cli.printing import show
+    from tallytree.connectors import open_sink
+
+    with open_sink(output, table.schema) as sink:
+        for batch in table.to_batches():
+            sink.write(batch)
+    show(f"{output}: {table.num_rows:,} rows")
 
 
 @contextmanager

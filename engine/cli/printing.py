@@ -1,16 +1,17 @@
 """Results on stdout. Whatever came from the user's data is shown as it is, never obeyed."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
+import pyarrow as pa
 from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
 from tallytree.encoding.columns import Plan
-from tallytree.explain.wording import group_text
+from tallytree.explain.wording import cell, group_text, percent, short
 from tallytree.runtime.terminal import plain
 
 
@@ -41,6 +42,46 @@ def plan_table(plan: Plan) -> Group:
         rows.append((column.name, column.kind, column.role + detail, column.reason))
     groups = [Text(plain(group_text(group, most=40))) for group in plan.active_groups]
     return Group(table(["column", "kind", "role", "why"], rows), *[""] * bool(groups), *groups)
+
+
+def comparison_of_ks(ks: pa.Table) -> list[object]:
+    lines, listed = ks.to_pylist(), ("shares", "names", "parents", "counted_on")
+    figures = [name for name in ks.column_names if name not in listed]
+    whole = ("aic", "bic")
+    cells = (
+        ["" if line[n] is None else round(line[n]) if n in whole else line[n] for n in figures]
+        for line in lines
+    )
+    segments = [
+        [
+            line["k"] if not number else "",
+            number,
+            percent(share),
+            line["parents"][number] if line["parents"] else "",
+            name,
+        ]
+        for line in lines
+        for number, (share, name) in enumerate(zip(line["shares"], line["names"], strict=True))
+    ]
+    return [
+        table([name.replace("_", " ") for name in figures], cells),
+        "",
+        table(["k", "#", "share", "mostly from", "segment"], segments),
+        "",
+        "All figures are from the leaves. `evaluate` counts a model's on the rows.",
+    ]
+
+
+def row_lines(rows: pa.Table, added: int) -> Iterator[str]:
+    """A paragraph a row, since a table has more columns than a terminal has room for.
+
+    The last `added` columns are tallytree's own, and come first.
+    """
+    for line in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+        cells = [
+            f"{n} = {short(cell(v), 120)}" for n, v in zip(rows.column_names, line, strict=True)
+        ]
+        yield from ("; ".join(cells[-added:]), f"  {'; '.join(cells[:-added])}", "")
 
 
 def table(titles: list[str], rows: Iterable[Iterable[Any]]) -> Table:

@@ -128,16 +128,10 @@ def info(file: str, as_json: bool = False) -> None:
 @click.argument("file")
 def export(file: str, output: str, overwrite: bool = False, **given: Any) -> None:
     """Write a summary's leaves, or a model's centres, to Parquet."""
-    from tallytree.cli.printing import show
-    from tallytree.connectors import open_sink
-
     check_output(output, overwrite=overwrite, inputs=[file])
     loaded = places.summary_at(file) if given else tt.load(file)
     table = loaded.centers if isinstance(loaded, tt.Model) else loaded.leaves(**given)
-    with open_sink(output, table.schema, overwrite=overwrite) as sink:
-        for batch in table.to_batches():
-            sink.write(batch)
-    show(f"{output}: {table.num_rows:,} rows")
+    places.export(table, output)
 
 
 def _show_saved(summary: "tt.Summary", path: str) -> None:

@@ -14,7 +14,7 @@ from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.problem import Fit, Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.seeding import Random, fine_groups
-from tallytree.cluster.segments import Segments, clustered_on, problem_of
+from tallytree.cluster.segments import PRICES, Segments, clustered_on, problem_of
 from tallytree.cluster.selection.natural import FEWEST_ROWS, merged
 from tallytree.leaves.stats import GroupStats, Leaves, membership
 from tallytree.runtime.arrays import Floats, Ints, Mask, ratio, sums_by
@@ -45,7 +45,8 @@ def can_go_on(old: Segments, leaves: Leaves, method: object, ignore_nulls: bool)
         ]
 
     same = old.method is method and old.ignores_nulls == ignore_nulls
-    return same and bool(old.method.objective) and columns(old.leaves) == columns(leaves)
+    free = bool(old.method.objective and old.method.family) and PRICES not in old.details
+    return same and free and columns(old.leaves) == columns(leaves)
 
 
 def continued(old: Segments, leaves: Leaves, rng: Random) -> tuple[Leaves, Fit] | None:

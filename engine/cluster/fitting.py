@@ -1,20 +1,21 @@
 """From leaves and the user's options to segments."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Protocol, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from tallytree.cluster import methods
+from tallytree.cluster.centres import Distance
 from tallytree.cluster.coarse import coarse
 from tallytree.cluster.continuing import can_go_on, continued
 from tallytree.cluster.latent_classes import LatentClasses
+from tallytree.cluster.limits import size_in_evidence, within_limits
 from tallytree.cluster.method import EXTERNAL, Method, method_named, methods_that
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of
@@ -42,13 +43,18 @@ class Clusterer(Protocol):
 class MethodOptions(TypedDict, total=False):
     """The options that only some methods take. `Summary.cluster` describes them."""
 
-    init: ArrayLike | None
+    init: Any
     max_iter: int
     groups: int
     alpha: float | None
     subspace: bool
     minsup: float | None
     expand: bool
+    intervals: int
+    theta: float | None
+    distance: Distance
+    eps: float | None
+    min_samples: float | None
 
 
 class FitOptions(MethodOptions, total=False):
@@ -58,6 +64,7 @@ class FitOptions(MethodOptions, total=False):
     starts: int
     max_k: int
     min_size: float
+    max_size: float | None
     ignore_nulls: bool
 
 
@@ -69,6 +76,7 @@ def fit_segments(
     seed: int = 0,
     starts: int = Options.starts,
     min_size: float = 0,
+    max_size: float | None = None,
     max_k: int = MAX_K,
     ignore_nulls: bool = False,
     column_weights: Mapping[str, float] | None = None,
@@ -82,7 +90,7 @@ def fit_segments(
     A `draft` is for a caller that will search again on a sample of the rows. See `Options.draft`.
     """
     chosen, arguments, plan, k = checked_options(
-        leaves.layout.plan, k, method, seed, starts, max_k, column_weights, **own
+        leaves.layout.plan, k, method, seed, starts, max_k, column_weights, max_size=max_size, **own
     )
     before = clustered_on(leaves.layout.plan).having(NUMERIC)
     if chosen.skips_numeric and (
@@ -92,25 +100,40 @@ def fit_segments(
     seed, starts, max_k = int(seed), int(starts), int(max_k)
     leaves, ignore_nulls = leaves.with_plan(plan), bool(ignore_nulls)
 
+    if chosen.prepare:
+        wanted = {name: arguments[name] for name in chosen.preparing_options if name in arguments}
+        arguments = {name: value for name, value in arguments.items() if name not in wanted}
+        leaves = chosen.prepare(leaves, **wanted)
+
+    least = size_in_evidence("min_size", min_size, leaves)
+    most = np.inf if max_size is None else size_in_evidence("max_size", max_size, leaves)
     with fitting_threads(threads) as thread_pool:
-        options = Options(thread_pool, seed, starts, least_weight(min_size, leaves), draft=draft)
-        found = None
-        if old is not None and not own and can_go_on(old, leaves, chosen, ignore_nulls):
+        options = Options(
+            thread_pool, seed, starts, 0 if max_size else least, most, draft=draft and not max_size
+        )
+        found, free = None, not own and max_size is None
+        if old is not None and free and can_go_on(old, leaves, chosen, ignore_nulls):
             found = _gone_on(old, leaves, k, options)
         leaves, fit = found or _searched(leaves, chosen, k, max_k, ignore_nulls, options, arguments)
+        if max_size is not None:
+            problem = problem_of(leaves, ignore_nulls, chosen.discounts_repeats)
+            fit = within_limits(problem, fit, chosen.family and chosen.family(problem), least, most)
 
-    count = int(fit.owner.max()) + 1
-    stats = leaves.stats.grouped(fit.group, count)
-    shared = {
-        "seed": seed,
-        "starts": starts,
-        "min_size": min_size,
-        "ignore_nulls": bool(ignore_nulls),
+    again = {"seed": seed, "starts": starts, "min_size": min_size, "ignore_nulls": ignore_nulls}
+    again |= {} if max_size is None else {"max_size": max_size}
+    given = {
+        key: "given" if key == "init" else own[key]
+        for key in own
+        if own[key] is not None or key != "init"
     }
-    again = shared | {key: np.asarray(value).tolist() for key, value in own.items()}
+    return segments_of_fit(chosen, again | given, leaves, fit)
+
+
+def segments_of_fit(method: Method, options: dict[str, Any], leaves: Leaves, fit: Fit) -> Segments:
+    stats = leaves.stats.grouped(fit.group, count := int(fit.owner.max()) + 1)
     labels, names = by_size(stats.weight), (None,) * count
     return Segments(
-        chosen, again, leaves, fit.scorer, fit.owner, fit.group, stats, labels, names, fit.details
+        method, options, leaves, fit.scorer, fit.owner, fit.group, stats, labels, names, fit.details
     )
 
 
@@ -123,11 +146,15 @@ def checked_options(
     max_k: int = MAX_K,
     column_weights: Mapping[str, float] | None = None,
     min_size: float = 0,
+    max_size: float | None = None,
     ignore_nulls: bool = False,
     **own: Any,
 ) -> tuple[Method, dict[str, Any], Plan, int | None]:
     """Refuse what is wrong whatever the rows. Gives the method, its arguments, its plan and k."""
     chosen, arguments = _method_and_arguments(method, k, own)
+    if max_size is not None and not chosen.objective:
+        takers = listing(methods_that(lambda other: other.objective))
+        raise TallytreeError(f"max_size is for {takers}, and not for {chosen.name!r}.")
     usable = [column.name for column in plan.columns if column.role != LEFT_OUT]
     weights = {**plan.column_weights, **checked_weights(column_weights, usable, "the summary")}
     if chosen.skips_numeric and plan.having(CATEGORICAL):
@@ -155,11 +182,15 @@ def _searched(
         return method.fit(problem, k, options, **arguments)
 
     found: Fit | None = None
-    details, quick = {}, coarse(leaves)
+    details: dict[str, Any] = {}
+    quick = coarse(leaves)
     if k is None and method.takes_k:
         quick, choice = with_chosen_k(quick, ignore_nulls, options, max_k)
         k, options = choice.k, replace(options, start=choice.fits[0])
         details["choice"] = choice.details() | {"max_k": max_k}
+        if k < (needed := math.ceil(leaves.evidence / options.max_size * (1 - 1e-12))):
+            k, options = needed, replace(options, start=None)
+            details = {"why_k": "no fewer segments keep within max_size"}
         if method.probabilistic:
             found = fit(problem_of(quick, ignore_nulls, discount=True))
     elif method.discounts_repeats:
@@ -228,7 +259,7 @@ def _given_k(method: Method, k: int | None, own: dict[str, Any]) -> int | None:
             f"Method {method.name!r} finds the number of segments itself. Leave out k."
         )
     if k is None and (init := own.get("init")) is not None:
-        k = len(init) if isinstance(init, Sized) else 1
+        k = len(init) if isinstance(init, Sized) and not isinstance(init, str) else 1
     return None if k is None else whole_number("k", k, 1, 2**31)
 
 
@@ -261,14 +292,3 @@ def _check_k(k: int, problem: Problem, options: Options) -> None:
         )
     if k * options.min_size > problem.weight.sum():
         raise TallytreeError(f"The table is too small for {k} segments of min_size. Lower either.")
-
-
-def least_weight(min_size: float, leaves: Leaves) -> float:
-    """In rows' worth of evidence. Below 1, min_size is a share of the rows."""
-    total = float(leaves.total.weight[0])
-    if not isinstance(min_size, Real) or not 0 <= min_size <= max(total, 1 - 1e-12):
-        raise TallytreeError(
-            f"min_size must be a share below 1, or a number of rows that the table has, "
-            f"not {min_size!r}."
-        )
-    return float(min_size) * (leaves.evidence if min_size < 1 else leaves.evidence / total)

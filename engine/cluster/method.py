@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -50,6 +50,9 @@ class Method:
 
     takes_k: bool = True
 
+    prepare: Callable[..., Leaves] | None = None
+    """Adds columns to the leaves before the fit. It takes them, and options of its own."""
+
     dendrogram: Callable[[Details], Dendrogram] | None = None
     """For a hierarchy: the merges of the scorer's components."""
 
@@ -73,7 +76,15 @@ class Method:
 
     @property
     def own_options(self) -> list[str]:
-        return list(inspect.signature(self.fit).parameters)[3:]
+        return [*[*inspect.signature(self.fit).parameters][3:], *self.preparing_options]
+
+    @property
+    def preparing_options(self) -> list[str]:
+        return [*inspect.signature(self.prepare).parameters][1:] if self.prepare else []
+
+    def edited(self) -> "Method":
+        """For a model that the user has changed, and that the method would no longer find."""
+        return replace(self, family=None, dendrogram=None, rules=None, check=None)
 
 
 def method_named(name: object) -> Method:

@@ -41,6 +41,8 @@ class Options:
     min_size: float = 0.0
     """In the units of `Problem.weight`."""
 
+    max_size: float = np.inf
+
     start: Scorer | None = None
     """A mixture to go on from, in place of a search."""
 

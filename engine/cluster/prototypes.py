@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tallytree.birch.features import SCALED_SQUARES
 from tallytree.cluster.agglomerate import criterion
@@ -15,8 +16,11 @@ from tallytree.cluster.family import Family
 from tallytree.cluster.problem import Fit, Options, Problem, scaled_columns
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.search import search, too_many, with_sizes
-from tallytree.errors import TallytreeError, whole_number
-from tallytree.runtime.arrays import Floats, sums_by
+from tallytree.encoding.codes import positions
+from tallytree.encoding.columns import Column, as_values
+from tallytree.errors import TallytreeError, listing, whole_number
+from tallytree.leaves.sample import rows_as_stats
+from tallytree.runtime.arrays import Floats, Ints, sums_by
 
 GAMMA = 0.5
 """Mismatches that one squared scaled unit is worth, in a table of both kinds."""
@@ -55,7 +59,7 @@ class Prototypes(Family):
 
 
 def fit(problem: Problem, k: int, options: Options, init: Any = None, max_iter: int = 300) -> Fit:
-    """`init` gives k-means its first centres, in the user's units, and it only converges."""
+    """`init` gives the first centres, in the user's values and units, and it only converges."""
     family, rounds = Prototypes(problem), whole_number("max_iter", max_iter, 1, 10**6)
     if init is None:
         found = search(family, k, options, [criterion(problem, ward=True, evidence=False)])
@@ -69,13 +73,28 @@ def fit(problem: Problem, k: int, options: Options, init: Any = None, max_iter: 
 
 def _centred_at(problem: Problem, init: Any, k: int) -> Floats:
     """The statistics of one row at each centre."""
+    layout = problem.leaves.layout
+    names = list(layout.plan.used)
     try:
-        centres = np.array(init, np.float64)
-    except (TypeError, ValueError):
-        centres = np.empty(0)
-    if problem.n_slots or centres.shape != (k, problem.n_numeric) or not np.isfinite(centres).all():
-        raise TallytreeError(
-            f"init must hold {k} centres of {problem.n_numeric} numbers each, and is for k-means."
-        )
-    scaled = problem.leaves.layout.scale.apply(centres.T).T
-    return np.hstack([np.ones((k, 1 + problem.n_numeric)), scaled, scaled**2])
+        if hasattr(init, "__arrow_c_stream__"):
+            cells = pa.table(init).select(names).to_pydict()
+        else:
+            cells = dict(zip(names, np.array(init, object).T.tolist(), strict=True))
+        numbers = np.array([cells[c.name] for c in layout.numeric], float).reshape(-1, k)
+        pairs = zip(layout.categorical, layout.values, strict=True)
+        codes = np.array(
+            [_codes(cells[c.name], c, known) for c, known in pairs], np.uint16
+        ).reshape(-1, k)
+        whole = (len(codes), len(numbers)) == (len(layout.categorical), problem.n_numeric)
+    except (LookupError, TypeError, ValueError):
+        whole = False
+    if not whole or not np.isfinite(numbers).all():
+        raise TallytreeError(f"init must hold {k} centres, each with a value for {listing(names)}.")
+    stats = rows_as_stats(layout, np.ones(k), codes, numbers)
+    return np.asarray(problem.sufficient_of(stats).toarray())
+
+
+def _codes(values: list[Any], column: Column, known: pa.Array) -> Ints:
+    """A value that no row holds matches none."""
+    spelt = [v if v is None or column.kind != "text" else str(v) for v in values]
+    return positions(as_values(pa.array(spelt, from_pandas=True), column), known) + 1

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from tallytree.cluster.family import Solution
-from tallytree.cluster.fitting import least_weight
 from tallytree.cluster.latent_classes import LatentClasses
+from tallytree.cluster.limits import size_in_evidence
 from tallytree.cluster.problem import Options, Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.segments import Segments, by_size
@@ -58,7 +58,10 @@ def searched_again(
     moved = replace(segments, leaves=leaves)
     sample, slots = rows.as_leaves(moved.active).pooling(rows.rare)
     problem = Problem(sample, segments.ignores_nulls, discount=True)
-    family, least = LatentClasses(problem), least_weight(segments.options["min_size"], leaves)
+    family, least = (
+        LatentClasses(problem),
+        size_in_evidence("min_size", segments.options["min_size"], leaves),
+    )
     if choice and choice["natural"]:
         least = max(least, SMALLEST / 3 * leaves.evidence)
     options = Options(

@@ -4,6 +4,8 @@ A component's score is its bias, plus table[slot] for each categorical column, p
 max(log_normalizer - half_precision * (z - centre)**2, floor) for each numeric column that is not
 missing, added in that order. For a Gaussian, half_precision = 1 / (2 * variance) and
 log_normalizer = -log(2 * pi * variance) / 2. The first component wins a tie.
+
+Medoids can have two other forms: absolute gaps in place of squares, and a divisor.
 """
 
 from dataclasses import dataclass
@@ -15,6 +17,11 @@ import numpy as np
 from tallytree.runtime.arrays import Codes, Floats, Ints, blank
 from tallytree.runtime.jit import kernel
 from tallytree.runtime.simd import SCORES, add_parabolas, add_scores, highest, no_scores, store
+
+TINY = 1e-9
+"""The least divisor. Two rows without any flag are then at no distance."""
+
+_ROWS_AT_ONCE = 2048
 
 
 class _Packed(NamedTuple):
@@ -36,16 +43,33 @@ class Scorer:
     floor: float = -np.inf
     """Above minus infinity, one odd number cannot rule a component out."""
 
+    absolute: bool = False
+    """Whether a number scores -half_precision * |z - centre|."""
+
+    divisor: Floats | None = None  # (1 + slots, components)
+    """All but the bias is divided by its first line plus the line of each of the row's slots."""
+
+    @property
+    def linear(self) -> bool:
+        return not self.absolute and self.divisor is None
+
     def __len__(self) -> int:
         return len(self.bias)
 
     @property
     def arrays(self) -> tuple[Floats, ...]:
-        return self.bias, self.table, self.centre, self.half_precision, self.log_normalizer
+        curves = self.centre, self.half_precision, self.log_normalizer
+        return self.bias, self.table, *curves, *([] if self.divisor is None else [self.divisor])
 
     def _of(self, arrays: list[Floats]) -> "Scorer":
-        bias, table, centre, half_precision, log_normalizer = arrays
-        return Scorer(bias, table, centre, half_precision, log_normalizer, self.floor)
+        bias, table, centre, half_precision, log_normalizer, *divisor = arrays
+        forms = self.floor, self.absolute, next(iter(divisor), None)
+        return Scorer(bias, table, centre, half_precision, log_normalizer, *forms)
+
+    def on_columns(self, slots: Ints, numeric: Ints) -> "Scorer":
+        bias, table, *rest = self.arrays
+        divisor = [lines[np.append(0, slots + 1)] for lines in rest[3:]]
+        return self._of([bias, table[slots], *(curve[numeric] for curve in rest[:3]), *divisor])
 
     def take(self, components: Ints) -> "Scorer":
         return self._of([array[..., components] for array in self.arrays])
@@ -83,14 +107,34 @@ class Scorer:
             grouped(self.bias, -np.inf), grouped(self.table), grouped(curves), self.floor
         )
 
+    @cached_property
+    def _tables(self) -> "list[Scorer]":
+        """The categories' part of a score that is not linear, and its divisor."""
+        parts = [(0 * self.bias, self.table)]
+        parts += [] if self.divisor is None else [(self.divisor[0], self.divisor[1:])]
+        none = self.centre[:0]
+        return [Scorer(bias, table, none, none, none) for bias, table in parts]
+
     def best(self, offsets: Ints, codes: Codes, scaled: Floats, count: int) -> tuple[Ints, Floats]:
         """The best component of each of the first `count` rows, and its score."""
         best, top = blank((count,), np.int64), blank((count,), np.float64)
-        _score(self._packed, offsets, codes, scaled, 0, np.empty((0, 0)), best, top)
+        if self.linear:
+            _score(self._packed, offsets, codes, scaled, 0, np.empty((0, 0)), best, top)
+        for start in () if self.linear else range(0, count, _ROWS_AT_ONCE):
+            rows = range(start, min(start + _ROWS_AT_ONCE, count))
+            scores = self.scores(offsets, codes, scaled, rows)
+            best[start : rows.stop], top[start : rows.stop] = (
+                scores.argmax(axis=1),
+                scores.max(axis=1),
+            )
         return best, top
 
     def scores(self, offsets: Ints, codes: Codes, scaled: Floats, rows: range) -> Floats:
         """Every component's score, of shape (rows, components)."""
+        if not self.linear:
+            sums, *divisors = (p.scores(offsets, codes, scaled[:0], rows) for p in self._tables)
+            _subtract_gaps(self.centre, self.half_precision, scaled, rows.start, sums)
+            return self.bias + (sums / np.maximum(divisors[0], TINY) if divisors else sums)
         best, top = np.empty(len(rows), np.int64), np.empty(len(rows))
         scores = np.empty((len(rows), self._packed.bias.size))
         _score(self._packed, offsets, codes, scaled, rows.start, scores, best, top)
@@ -126,3 +170,14 @@ def _score(
             leader = group * SCORES + lane if score > lead else leader
             lead = score if score > lead else lead
         best[index], top[index] = leader, lead
+
+
+@kernel
+def _subtract_gaps(
+    centre: Floats, factor: Floats, scaled: Floats, first: int, sums: Floats
+) -> None:
+    for row in range(len(sums)):
+        for j in range(len(centre)):
+            z = scaled[j, first + row]
+            for c in range(0 if np.isnan(z) else centre.shape[1]):
+                sums[row, c] -= factor[j, c] * abs(z - centre[j, c])

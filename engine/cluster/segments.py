@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from tallytree.cluster.methods.click.rules import Rule
 
 
+EDITS = "edits"
+"""In the details of a model that was split or combined: its `tier`, `below` and `within`."""
+
+NEXT = "next_number"
+"""In a model's details: no segment of its predecessors had this number, or a higher one."""
+
+PRICES = "prices"
+"""In a model's details: what was taken off each component's bias to keep it within max_size."""
+
+
 def clustered_on(plan: Plan) -> Plan:
     """The plan without row weights, and without the columns that are only profiled."""
     columns = (
@@ -89,6 +99,21 @@ class Segments:
     @cached_property
     def problem(self) -> Problem:
         return Problem(self.active, self.ignores_nulls, self.method.discounts_repeats)
+
+    @property
+    def tiers(self) -> tuple[Ints, Ints]:
+        """Each component's tier, and the tier that divides its rows, or 0.
+
+        A row takes the best component of tier 0, then the best of the tier below that, and so on.
+        """
+        edits, flat = self.details.get(EDITS), np.zeros(len(self.owner), np.int64)
+        return (edits["tier"], edits["below"]) if edits else (flat, flat)
+
+    @property
+    def within(self) -> list[tuple[str, ...]]:
+        """For each segment, the names of those that it was split from, the outermost first."""
+        edits = self.details.get(EDITS)
+        return [*map(tuple, edits["within"])] if edits else [()] * len(self)
 
     @property
     def why_k(self) -> str | None:

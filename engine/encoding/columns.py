@@ -139,7 +139,9 @@ class Plan:
             for column, weight in zip(plan.having(own), plan._rounded_weights(own), strict=True)
         }
         own = (weights[c.origin if c.part == RANK else c.name] for c in self.having(role))
-        return np.fromiter(own, float) / [8 if c.name in ranked else 1 for c in self.having(role)]
+        return np.array(
+            [w / 8 if c.name in ranked else w for w, c in zip(own, self.having(role), strict=True)]
+        )
 
     def _rounded_weights(self, role: str) -> Floats:
         """Discounts are rounded to 1/2, 1/4 or 1/8: routing is quicker with few weights, and an odd

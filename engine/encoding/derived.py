@@ -138,15 +138,17 @@ class Interval(NamedTuple):
 
     low: float
     high: float
+    kind: str
+    """Of the column."""
 
     @staticmethod
     def of(how: Derivation, first: int, last: int) -> "Interval":
         edges = [-np.inf, *how.value, np.inf]
-        return Interval(edges[first], edges[last + 1])
+        return Interval(edges[first], edges[last + 1], how.source_kind)
 
-    def text(self, how: Derivation) -> str:
-        whole = how.source_kind in ("integer", "unsigned")
-        low, high, last = (_spelt(edge, how) for edge in (self.low, self.high, self.high - 1))
+    def __str__(self) -> str:
+        whole = self.kind in ("integer", "unsigned")
+        low, high, last = (_spelt(edge, self.kind) for edge in (self.low, self.high, self.high - 1))
         if self.low == -np.inf:
             return "present" if self.high == np.inf else f"under {high}"
         if self.high == np.inf:
@@ -154,7 +156,7 @@ class Interval(NamedTuple):
         return f"{low} to under {high}" if not whole else low if low == last else f"{low} to {last}"
 
 
-def _spelt(edge: float, how: Derivation) -> str:
-    if how.source_kind in ("date", "timestamp") and abs(edge) < 2.9e6:
+def _spelt(edge: float, kind: str) -> str:
+    if kind in ("date", "timestamp") and abs(edge) < 2.9e6:
         return str(np.datetime64(round(edge * 1440), "m")).removesuffix("T00:00")
     return f"{edge:,.12g}"

@@ -46,6 +46,14 @@ class Scale(NamedTuple):
         scale_columns(self, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))
         return scaled
 
+    def log_slopes(self, raw: Floats) -> Floats:
+        """log(dz / dx), which takes a density to the user's units. It is 0 for a missing number."""
+        _, spread, gain, knee, _ = (array[:, None] for array in self)
+        size = np.abs(raw - self.centre[:, None]) / spread
+        slope = np.where(gain > 0, gain / (1 + size), 1) / spread
+        beyond = np.maximum(np.where(gain > 0, gain * np.log1p(size), size) - knee, 0)
+        return np.where(np.isnan(raw), 0, np.log(slope) - 2 * np.log1p(beyond / REACH))
+
     def undo(self, scaled: Floats) -> Floats:
         """The user's units for an array of shape (columns, n)."""
         centre, spread, gain, knee, _ = (array[:, None] for array in self)

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from tallytree.birch.features import MEAN, SEEN, SQUARES
 from tallytree.cluster.segments import Segments
+from tallytree.errors import one_of
 from tallytree.explain.describe import Segment, describe
 from tallytree.explain.display import Grid, Shown
 from tallytree.explain.likeness import Shared, shared_columns
 from tallytree.explain.match import predecessors
 from tallytree.explain.wording import amount, count, joined, percent, several, short
+from tallytree.leaves.reduced import Tabular
 from tallytree.runtime.arrays import Floats, Ints, ratio
 
 STEADY = 0.05
@@ -55,7 +59,7 @@ class Drift:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Shown):
+class Comparison(Shown, Tabular):
     old_rows: float
     new_rows: float
     segments: list[Change]
@@ -65,6 +69,11 @@ class Comparison(Shown):
     only_old: list[str]
     only_new: list[str]
     """Columns that the other model lacks, or holds in another role."""
+
+    def to_arrow(self, part: Literal["segments", "columns"] = "segments") -> pa.Table:
+        """A row for each segment, or for each column."""
+        lines = getattr(self, one_of("part", part, ("segments", "columns")))
+        return pa.Table.from_pylist([*map(vars, lines)])
 
     def _parts(self) -> Iterator[str | Grid]:
         yield f"From {count(self.old_rows)} to {several(self.new_rows, 'row')}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from tallytree.cluster.method import RARE_GROUPS
 from tallytree.cluster.segments import Segments
@@ -24,9 +25,17 @@ from tallytree.explain.wording import (
     several,
     short,
 )
-from tallytree.leaves.reduced import as_counts
+from tallytree.leaves.reduced import Tabular, as_counts
+from tallytree.runtime.arrays import Ints
 
 MOST_TRAITS = 8
+NESTED = " > "
+_TRAITS = pa.schema(
+    {"segment": pa.int32(), "name": pa.string(), "rows": pa.float64(), "share": pa.float64()}
+    | {"column": pa.string(), "kind": pa.string(), "values": pa.list_(pa.string())}
+    | dict.fromkeys(("inside", "overall", "strength"), pa.float64())
+    | {"text": pa.string(), "figures": pa.string(), "profiled": pa.bool_()}
+)
 _SHOWN = 5
 _FEW = 30
 NO_GROUPS = (
@@ -53,9 +62,17 @@ class Segment:
     expected: float | None = None
     """For a rare group, how many such rows the large segments would give by chance."""
 
+    within: tuple[str, ...] = ()
+    """The names of the segments that it was split from. Its traits compare it with the last."""
+
+    @property
+    def own_name(self) -> str:
+        """Without those of the segments that it was split from."""
+        return self.name.removeprefix("".join(f"{name}{NESTED}" for name in self.within))
+
 
 @dataclass(frozen=True, repr=False)
-class Description(Shown):
+class Description(Shown, Tabular):
     method: str
     rows: float
     unlabelled: float
@@ -92,12 +109,46 @@ class Description(Shown):
         return self.method == RARE_GROUPS
 
     @property
+    def nested(self) -> list[Segment]:
+        """The segments, with the parts of each split together."""
+        paths = [[s.within[: n + 1] for n in range(len(s.within))] for s in self.segments]
+        pairs = [*zip(paths, self.segments, strict=True)]
+        first = {path: s.number for own, s in pairs[::-1] for path in own}
+        pairs.sort(key=lambda pair: [*map(first.__getitem__, pair[0]), pair[1].number])
+        return [segment for _, segment in pairs]
+
+    def parts_of(self, path: tuple[str, ...]) -> list[Segment]:
+        return [segment for segment in self.nested if segment.within[: len(path)] == path]
+
+    @property
     def heading(self) -> str:
         rows = several(self.rows, "row")
         if not self.rare:
             return f"{several(len(self.segments), 'segment')} of {rows}"
         groups = several(len(self.segments), "rare group") if self.segments else "No rare groups"
         return f"{groups} in {rows}"
+
+    def to_arrow(self) -> pa.Table:
+        """A row for each trait of each segment. A segment without traits has one, with nulls."""
+        lines = []
+        for segment in self.segments:
+            head = {
+                "segment": segment.number,
+                "name": segment.name,
+                "rows": segment.rows,
+                "share": segment.share,
+            }
+            traits = [(t, False) for t in segment.traits] + [(t, True) for t in segment.profiled]
+            lines += [
+                head
+                | vars(trait)
+                | {
+                    "values": [None if v is None else str(v) for v in trait.values],
+                    "profiled": profiled,
+                }
+                for trait, profiled in traits
+            ] or [head]
+        return pa.Table.from_pylist(lines, _TRAITS)
 
     def _parts(self) -> Iterator[str | Grid]:
         if self.rare:
@@ -107,7 +158,7 @@ class Description(Shown):
         yield f"{self.heading}, by {self.method}"
         rows: list[list[str | Cell]] = [
             [str(s.number), count(s.rows), percent(s.share), Cell(s.name, _lines(s))]
-            for s in self.segments
+            for s in self.nested
         ]
         yield Grid(["#", "rows", "share", "segment"], rows, (0, 1, 2))
         if self.unlabelled:
@@ -152,14 +203,25 @@ def _lines(segment: Segment) -> list[str]:
 class _Reading:
     """What is found about each segment, in the order of the fit."""
 
-    def __init__(self, segments: Segments) -> None:
-        self.columns = profiles(segments.leaves.layout, segments.stats, segments.total)
+    def __init__(self, segments: Segments, whole: str = "overall") -> None:
+        self.columns = profiles(segments.leaves.layout, segments.stats, segments.total, whole)
         self.found = findings(segments, self.columns)
         self.ranked = [ranked(segments, *pair) for pair in enumerate(self.found)]
         self.automatic = [
             automatic_name(segments, segment, self.columns, self.found[segment], chosen)
             for segment, (chosen, _) in enumerate(self.ranked)
         ]
+        within = segments.within
+        for path in {*within} - {()}:
+            members = np.flatnonzero([own[: len(path)] == path for own in within])
+            family = _Reading(_only(segments, members), "in its parent")
+            for place, segment in enumerate(members):
+                if within[segment] == path:
+                    self.found[segment], self.ranked[segment] = (
+                        family.found[place],
+                        family.ranked[place],
+                    )
+                    self.automatic[segment] = family.automatic[place]
 
     @staticmethod
     def of(segments: Segments) -> "_Reading":
@@ -170,21 +232,45 @@ class _Reading:
         return reading
 
 
+def _only(segments: Segments, members: Ints) -> Segments:
+    """Some segments, as if their rows were the whole table. Fit only to be described."""
+    number = np.full(len(segments) + 1, -1)
+    number[members] = np.arange(len(members))
+    inside, stats = number[segments.group] >= 0, segments.stats.take(members)
+    return replace(
+        segments,
+        leaves=replace(segments.leaves, stats=segments.leaves.stats.take(inside)),
+        group=number[segments.group[inside]],
+        stats=stats,
+        everyone=stats.total(),
+        labels=segments.labels[members],
+        details={},
+    )
+
+
 def automatic_names(segments: Segments) -> list[Name]:
     return _Reading.of(segments).automatic
 
 
 def titles(segments: Segments) -> list[str]:
     """Each segment's name, in the order of the fit."""
-    return names(segments, automatic_names(segments))
+    paths = ("".join(f"{name}{NESTED}" for name in path) for path in segments.within)
+    automatic = zip(paths, automatic_names(segments), strict=True)
+    return names(segments, [replace(name, text=path + name.text) for path, name in automatic])
+
+
+def own_names(segments: Segments) -> list[str]:
+    """Without those of the segments that they were split from."""
+    pairs = zip(segments.names, automatic_names(segments), strict=True)
+    return [given or automatic.text for given, automatic in pairs]
 
 
 def describe(segments: Segments) -> Description:
     layout, total, reading = segments.leaves.layout, segments.total, _Reading.of(segments)
     columns, found = reading.columns, reading.found
-    named, weight = names(segments, reading.automatic), segments.stats.weight
+    named, weight = titles(segments), segments.stats.weight
     *rows, everyone = as_counts(np.append(weight, total.weight)).tolist()
-    rules, rare = _rules(segments), segments.method.rare
+    rules, rare, within = _rules(segments), segments.method.rare, segments.within
 
     def one(segment: int) -> Segment:
         traits = [f.trait for part in reading.ranked[segment] for f in part]
@@ -199,9 +285,11 @@ def describe(segments: Segments) -> Description:
             None if rare else _note(null_columns(found[segment]), share, segments.leaves.n_rows),
             rules.get(number),
             rows[segment] * math.exp(-segments.details["gains"][segment]) if rare else None,
+            within[segment],
         )
 
     groups = layout.plan.active_groups if segments.method.discounts_repeats else []
+    origins = {column.origin for column in layout.plan.columns if column.derived}
     importance = {c.column.name: c.importance for c in columns if c.clustered}
     return Description(
         segments.method.name,
@@ -210,7 +298,11 @@ def describe(segments: Segments) -> Description:
         segments.everyone is not None,
         [one(segment) for segment in np.argsort(segments.labels).tolist()],
         dict(sorted(importance.items(), key=lambda pair: -pair[1])),
-        {c.name: c.reason for c in layout.plan.columns if c.role == LEFT_OUT},
+        {
+            c.name: c.reason
+            for c in layout.plan.columns
+            if c.role == LEFT_OUT and c.name not in origins
+        },
         [replace(g, values=tuple(map(as_data, g.values))) for g in groups],
     )
 

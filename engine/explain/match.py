@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from tallytree.cluster.segments import Segments
+from tallytree.cluster.segments import NEXT, Segments
 from tallytree.errors import TallytreeError, listing
 from tallytree.explain.describe import automatic_names
 from tallytree.explain.likeness import Shared, Side, shared_columns
@@ -19,9 +19,6 @@ from tallytree.runtime.arrays import Floats, Ints
 
 CLOSER = 0.5
 """The greatest distance between one segment's two versions, over that to the nearest other."""
-
-NEXT = "next_number"
-"""In a model's details: no segment of its predecessors had this number, or a higher one."""
 
 
 def predecessors(old: Segments, new: Segments, columns: Sequence[Shared]) -> Ints:

@@ -95,7 +95,7 @@ class Categories(Profile):
             return RARE
         value, how = self.values[slot - 1], self.column.derived
         if how and how.part == INTERVAL and value is not None:
-            return Interval.of(how, value, self.values[(last or slot) - 1]).text(how)
+            return str(Interval.of(how, value, self.values[(last or slot) - 1]))
         first = (
             in_period(value, how.part)
             if how and how.part in PERIODS and value is not None

@@ -40,7 +40,12 @@ def stability(segments: Segments) -> Stability | None:
     if known := segments.details.get("stability"):
         return Stability(**known)
     method, k, given = segments.method, len(segments), segments.options
-    if not (method.takes_k and method.family) or k == 1 or given.get("init") is not None:
+    if (
+        not (method.takes_k and method.family)
+        or k == 1
+        or given.get("init")
+        or given.get("max_size")
+    ):
         return None
     problem, own = segments.problem, {key: given[key] for key in method.own_options if key in given}
 

@@ -41,6 +41,13 @@ def label(value: Any) -> str:
     return str(as_data(value)).removesuffix(".0")
 
 
+def cell(value: Any) -> str:
+    """Of a raw row."""
+    if isinstance(value, list):
+        return ", ".join(map(cell, value))
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else label(value)
+
+
 def amount(value: float, column: Column, spread: float = 0.0) -> str:
     """Three digits, or as many as tell values apart that lie `spread` from each other."""
     if column.kind in ("date", "timestamp") and -719_000 < value < 2_900_000:

@@ -168,7 +168,6 @@ def _labelled(
     labeller = Labeller.of(segments)
     names = pa.array([*(output.names or ()), None], pa.string())
     outliers, layout = Outliers.of(segments) if output.outlier else None, segments.active.layout
-    reasons = pa.array([c.name for c in (*layout.categorical, *layout.numeric)], pa.string())
     rare = Labeller.of(segments_from(envelope.from_bytes(output.rare))) if output.rare else None
 
     def work(batch: Batch) -> tuple[pa.RecordBatch, Ints]:
@@ -178,14 +177,10 @@ def _labelled(
         if output.names is not None:
             columns.append(names.take(segment[best] % len(names)))
         if output.confidence:
-            columns.append(pa.array(labeller.confidence(batch)))
+            columns.append(pa.array(labeller.confidence(batch, best)))
         if outliers:
             score, why = outliers(batch, segment[best])
-            ends = np.append(0, np.count_nonzero(why >= 0, axis=1).cumsum()).astype(np.int32)
-            columns += [
-                pa.array(score),
-                pa.ListArray.from_arrays(ends, reasons.take(why[why >= 0])),
-            ]
+            columns += [pa.array(score), outliers.names(layout, why)]
         if rare:
             columns.append(pa.array(rare.labels(batch.in_scale(rare.segments.active.layout.scale))))
         counts = np.array([len(batch), np.count_nonzero(labels < 0), *batch.unseen])

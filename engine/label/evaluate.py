@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.cluster.agreement import agreement
-from tallytree.cluster.density import density
-from tallytree.cluster.family import posterior
+from tallytree.cluster.density import criteria, density, likelihood_and_doubt
 from tallytree.cluster.problem import Problem
-from tallytree.cluster.segments import Segments
+from tallytree.cluster.segments import EDITS, PRICES, Segments
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
 from tallytree.encoding.planning import names_in
@@ -39,18 +38,23 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
     if any(column.kind == "nested" for column in classes.columns):
         raise TallytreeError(f"The label column {label!r} is nested. Name a column of classes.")
 
-    plain = Labeller(segments, density(segments)) if segments.method.probabilistic else None
+    objective = None if EDITS in segments.details else segments.method.objective
+    plain = Labeller(segments, density(segments)) if objective == "log_likelihood" else None
+    prices = segments.details.get(PRICES, np.zeros(len(segments.scorer)))
 
     def work(batch: Batch) -> tuple[Floats, dict[tuple[int, Any], float]]:
-        best, top = labeller.components(batch)
+        (best, top), doubt = labeller.components(batch), np.zeros(len(batch))
+        top += prices[best]
         for span, scores in plain.scores(batch) if plain else ():
-            top[span] = posterior(scores)[1]
+            top[span], doubt[span] = likelihood_and_doubt(scores)
+        if plain:
+            top += batch.scale.log_slopes(batch.rows.raw[:, : len(batch)]).sum(axis=0)
         weights, labels = batch.rows.weight, segments.label_of[best]
         sums = weights.sum(), weights @ weights, top @ weights, weights[labels < 0].sum()
-        totals = np.array([len(batch), np.count_nonzero(weights % 1), *sums])
+        totals = np.array([len(batch), np.count_nonzero(weights % 1), *sums, doubt @ weights])
         return totals, _cells(labels, weights, batch.extra, classes) if extra else {}
 
-    totals = np.zeros(6)
+    totals = np.zeros(7)
     cells: Counter[tuple[int, Any]] = Counter()
     for more, found in scanner(
         replace(active, layout=replace(active.layout, plan=plan)), work, extra
@@ -61,15 +65,17 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
             raise TallytreeError(
                 f"{label!r} has over {MOST_CLASSES:,} values. Name a column of classes."
             )
-    rows, fractional, total, squares, score, unlabelled = totals.tolist()
+    rows, fractional, total, squares, score, unlabelled, doubt = totals.tolist()
     if not total:
         raise no_rows(source.label)
     result: dict[str, Any] = {"rows": int(rows), "unlabelled_share": unlabelled / total}
-    if objective := segments.method.objective:
-        result[objective] = (score if segments.method.probabilistic else -score) / total
-    result["silhouette"] = silhouette(segments)
     # The Rand index counts pairs of rows, so it needs weights that are in rows.
     unit = total / squares if fractional else 1.0
+    if plain:
+        result |= criteria(segments, score / total, doubt / total, total * unit)
+    elif objective:
+        result[objective] = -score / total
+    result["silhouette"] = silhouette(segments)
     return result | (agreement(_matrix(cells) * unit) if extra else {})
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,15 @@ class Labeller:
     def of(segments: Segments) -> "Labeller":
         return Labeller(segments, segments.scorer)
 
+    @cached_property
+    def _tiers(self) -> list[tuple[Ints, Scorer]]:
+        """Those of tier 0 are the first components."""
+        tier = self.segments.tiers[0]
+        if not tier.any():
+            return [(np.arange(len(self.scorer)), self.scorer)]
+        members = (np.flatnonzero(tier == own) for own in range(tier.max() + 1))
+        return [(components, self.scorer.take(components)) for components in members]
+
     def unknown_rows(self, batch: Batch) -> Mask | None:
         """The rows, if any, of which nothing is known: every category unseen, and no number."""
         if not len(batch.unseen) or not batch.unseen.all():
@@ -38,7 +48,13 @@ class Labeller:
     def components(self, batch: Batch) -> tuple[Ints, Floats]:
         """Each row's best component, -1 for an unknown row, and the best score."""
         rows, offsets = batch.rows, self.segments.active.layout.offsets
-        best, top = self.scorer.best(offsets, rows.points.codes, rows.scaled, len(batch))
+        (_, first), *lower = self._tiers
+        best, top = first.best(offsets, rows.points.codes, rows.scaled, len(batch))
+        for tier, (components, scorer) in enumerate(lower, 1):
+            own = np.flatnonzero(self.segments.tiers[1][best] == tier)
+            columns = rows.points.codes.take(own, axis=1), rows.scaled.take(own, axis=1)
+            found, top[own] = scorer.best(offsets, *columns, len(own))
+            best[own] = components[found]
         if (unknown_rows := self.unknown_rows(batch)) is not None:
             best[unknown_rows] = -1
         return best, top
@@ -57,24 +73,31 @@ class Labeller:
                 self.scorer.scores(offsets, rows.points.codes, rows.scaled, span),
             )
 
+    def _shares(self, scores: Floats) -> Floats:
+        """Each segment's probability, in the order of the fit. A tier shares out its parent's."""
+        shares, below = np.empty_like(scores), self.segments.tiers[1]
+        for tier, (own, _) in enumerate(self._tiers):
+            whole = shares[:, below == tier].sum(axis=1, keepdims=True) if tier else 1.0
+            shares[:, own] = whole * posterior(scores[:, own])[0]
+        return np.asarray(shares @ membership(self.segments.owner, len(self.segments)).T)
+
     def probabilities(self, batch: Batch) -> Floats:
         """Of shape (rows, segments), the segments in the order of their numbers."""
-        segments = self.segments
-        ranks = np.argsort(np.argsort(segments.labels))
-        into = membership(ranks[segments.owner], len(segments)).T
-        shares = np.vstack([posterior(scores)[0] @ into for _, scores in self.scores(batch)])
+        shares = np.vstack([self._shares(scores) for _, scores in self.scores(batch)])
+        shares = shares[:, np.argsort(self.segments.labels)]
         return shares if batch.empty is None else np.where(batch.empty[:, None], np.nan, shares)
 
-    def confidence(self, batch: Batch) -> Floats:
+    def confidence(self, batch: Batch, best: Ints) -> Floats:
         """From 0 to 1: a mixture's probability, else how far the runner-up segment lags."""
-        confidence, owner = np.ones(len(batch)), self.segments.owner
+        confidence, owner, tier = np.ones(len(batch)), self.segments.owner, self.segments.tiers[0]
         for span, scores in self.scores(batch):
+            rows, own = np.arange(len(scores)), best[span]
             if self.segments.method.probabilistic:
-                confidence[span] = posterior(scores)[0].max(axis=1)
-            elif (owner != owner[0]).any():
-                rivals = owner != owner[scores.argmax(axis=1)][:, None]
-                first, second = scores.max(axis=1), np.where(rivals, scores, -np.inf).max(axis=1)
-                confidence[span] = ratio(first - second, np.maximum(np.abs(second), first - second))
-        if (unknown_rows := self.unknown_rows(batch)) is not None:
-            confidence[unknown_rows] = 0
-        return confidence
+                confidence[span] = self._shares(scores)[rows, owner[own]]
+                continue
+            rivals = (owner != owner[own, None]) & (tier == tier[own, None])
+            first, some = scores[rows, own], rivals.any(axis=1)
+            second = np.where(some, np.where(rivals, scores, -np.inf).max(axis=1), first)
+            lag = ratio(first - second, np.maximum(np.abs(second), first - second))
+            confidence[span] = np.where(some, lag, 1.0)
+        return np.where(best < 0, 0.0, confidence)

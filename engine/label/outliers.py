@@ -10,9 +10,10 @@ A score is a sum over columns, of two parts:
 Each part is centred and divided by its standard deviation over the summary's rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from tallytree.cluster.latent_classes import LatentClasses
@@ -20,6 +21,7 @@ from tallytree.cluster.problem import Problem
 from tallytree.cluster.segments import Segments
 from tallytree.label.rows import Batch
 from tallytree.leaves.pairs import pair_sums
+from tallytree.leaves.stats import Layout
 from tallytree.runtime.arrays import Codes, Floats, Ints, ratio, sums_by
 from tallytree.runtime.jit import inner, kernel
 
@@ -67,13 +69,43 @@ class Outliers:
         table = np.ascontiguousarray(first * walk + second * surprise)
         return Outliers(problem.offsets, table, np.ascontiguousarray(curves))
 
+    @staticmethod
+    def of_usual(segments: Segments) -> "Outliers":
+        """Only how surprising a row is in its own segment, which is least for a typical one."""
+        problem = Problem(segments.active)
+        stats = (
+            replace(segments.leaves, stats=segments.stats).under(problem.leaves.layout.plan).stats
+        )
+        scorer = LatentClasses(problem).estimate(problem.sufficient_of(stats).toarray())
+        # A missing number adds nothing, so one that is there must count for the row, not against.
+        usual = np.ones_like(scorer.centre.T)
+        curves = np.stack([scorer.centre.T, scorer.half_precision.T, usual / 2], axis=-1)
+        return Outliers(
+            problem.offsets, np.ascontiguousarray(-scorer.table.T), np.ascontiguousarray(curves)
+        )
+
     def __call__(self, batch: Batch, segment: Ints) -> tuple[Floats, Ints]:
         """Each row's score, and the columns that add most to it, or -1. Categories come first."""
-        rows, score = batch.rows, np.zeros(len(batch))
-        reasons = np.full((len(batch), REASONS), -1)
-        arrays = self.offsets, self.table, self.curves, rows.points.codes, rows.scaled
+        return self.explained(batch.rows.points.codes, batch.rows.scaled, segment)
+
+    def explained(self, codes: Codes, scaled: Floats, segment: Ints) -> tuple[Floats, Ints]:
+        score, reasons = np.zeros(len(segment)), np.full((len(segment), REASONS), -1)
+        arrays = self.offsets, self.table, self.curves, codes, scaled
         _score(*arrays, segment % len(self.table), score, reasons, np.empty(REASONS))
         return score, reasons
+
+    def scores(self, batch: Batch, segment: Ints) -> Floats:
+        """Without the reasons, which take most of the time."""
+        score, rows = np.zeros(len(batch)), batch.rows
+        arrays = self.offsets, self.table, self.curves, rows.points.codes, rows.scaled
+        _sum(*arrays, segment % len(self.table), score)
+        return score
+
+    def names(self, layout: Layout, reasons: Ints) -> pa.Array:
+        """A list of columns for each row."""
+        names = pa.array([c.name for c in (*layout.categorical, *layout.numeric)], pa.string())
+        ends = np.append(0, np.count_nonzero(reasons >= 0, axis=1).cumsum()).astype(np.int32)
+        return pa.ListArray.from_arrays(ends, names.take(reasons[reasons >= 0]))
 
 
 def _walk(problem: Problem) -> tuple[Floats, Floats]:
@@ -108,6 +140,26 @@ def _variance(problem: Problem, table: Floats, line: Ints) -> float:
     )
     between = (sums.sum(axis=1) ** 2 - (sums**2).sum(axis=1)) / stats.weight
     return float(max(counts.data @ entries**2 + between.sum(), 0) / stats.weight.sum())
+
+
+@kernel
+def _sum(
+    offsets: Ints,
+    table: Floats,
+    curves: Floats,
+    codes: Codes,
+    scaled: Floats,
+    segment: Ints,
+    score: Floats,
+) -> None:
+    for row in range(len(score)):
+        own, total = np.uint64(segment[row]), 0.0
+        for j in range(len(codes)):
+            total += table[own, np.uint64(offsets[j] + codes[j, row])]
+        for j in range(len(scaled)):
+            part = curves[own, j, 1] * (scaled[j, row] - curves[own, j, 0]) ** 2 - curves[own, j, 2]
+            total += 0.0 if np.isnan(part) else part
+        score[row] = total
 
 
 @kernel

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tallytree.cluster.family import TOLERANCE, Family, posterior
+from tallytree.cluster.limits import repriced
 from tallytree.cluster.resampling import is_open_to_search, searched_again
 from tallytree.cluster.scorer import Scorer
-from tallytree.cluster.segments import Segments, by_size
+from tallytree.cluster.segments import PRICES, Segments, by_size
 from tallytree.label.labeller import Labeller
 from tallytree.label.passes import Passes
 from tallytree.label.rows import Batch
@@ -93,6 +94,8 @@ def refined(
     For segments that are open to it, the first step is a search on a sample of the rows.
     """
     done = 0
+    if PRICES in segments.details and most != 0:
+        segments, family = repriced(segments, _sampled(segments, passes)), None
     if family and is_open_to_search(segments):
         found = searched_again(segments, _sampled(segments, passes), passes.thread_pool)
         if found is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from threadpoolctl import threadpool_limits
 
-from tallytree.cluster.segments import Segments
+from tallytree.cluster.segments import PRICES, Segments
 from tallytree.errors import TallytreeError
 from tallytree.label.passes import Passes, Rider
 from tallytree.label.rare import RareRefinement
@@ -41,6 +41,8 @@ def refined_together(
     segments: Segments, groups: Segments, scanner: Scanner, most: int
 ) -> tuple[Segments, Segments]:
     """Refine the rare groups of the same summary in the passes that the segments need anyway."""
-    twice = most != 0 and bool(segments.method.family or segments.method.rules)
+    twice = most != 0 and bool(
+        segments.method.family or segments.method.rules or PRICES in segments.details
+    )
     rare = RareRefinement(groups, scanner, refit=twice)
     return refined_by_method(segments, scanner, most, rare), rare.groups

@@ -1,6 +1,7 @@
 """A source's rows in a model's codes and scaled units, batch by batch."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -8,19 +9,31 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from tallytree.cluster.editing import without
+from tallytree.cluster.segments import Segments
 from tallytree.connectors import Piece, ReadOptions, Request, Source, open_source
 from tallytree.connectors.source import EMPTY_ROWS
 from tallytree.encoding.blocks import Chunk, Converter, pack
 from tallytree.encoding.codes import OTHER_CODE, Coding, translate
+from tallytree.encoding.planning import names_in
 from tallytree.encoding.scale import Scale, scale_columns
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, listing, no_such
 from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Codes, Floats, Ints, Mask, blank, padded
 from tallytree.runtime.threads import ThreadPool
-from tallytree.scan.reading import Progress, all_pieces, check_texts, read, request_for
+from tallytree.scan.reading import (
+    Progress,
+    all_pieces,
+    check_texts,
+    read,
+    request_for,
+    tell_of_new_columns,
+)
 from tallytree.tree.points import Points, Rows
 
 Result = TypeVar("Result")
+
+log = logging.getLogger("tallytree")
 
 
 @dataclass(frozen=True)
@@ -151,6 +164,7 @@ class ScanOptions(ReadOptions, total=False):
 
     threads: int | None
     progress: Progress | None
+    ignore_absent: bool
 
 
 @contextmanager
@@ -159,3 +173,30 @@ def scanning(
 ) -> Iterator[Scanner]:
     with open_source(source, **reading) as opened, ThreadPool(threads) as thread_pool:
         yield Scanner(opened, thread_pool, progress)
+
+
+@contextmanager
+def scanning_for(
+    segments: Segments,
+    source: Any,
+    options: Mapping[str, Any],
+    named: Any = None,
+    profiled: bool = False,
+) -> Iterator[tuple[Segments, Scanner]]:
+    """The segments as they can score this source. With `profiled`, a pass needs all their columns.
+
+    `named` are columns that the call itself is about, and that are so no surprise.
+    """
+    options = dict(options)
+    lenient = options.pop("ignore_absent", False)
+    with scanning(source, **options) as scanner:
+        plan, opened = segments.leaves.layout.plan, scanner.source
+        tell_of_new_columns(plan, opened, names_in(named, opened.schema.names, opened.label))
+        needed = plan.read if profiled else segments.active.layout.plan.read
+        if absent := [name for name in needed if name not in opened.schema.names]:
+            if not lenient:
+                error = no_such("column", absent[0], opened.label, opened.schema.names)
+                raise TallytreeError(f"{error} To score on the others, pass --ignore-absent.")
+            log.warning("Scored without %s.", listing(absent))
+            segments = without(segments, absent)
+        yield segments, scanner

@@ -12,6 +12,16 @@ from tallytree.leaves.stats import GroupStats, Layout
 from tallytree.runtime.arrays import Floats, ratio
 
 
+class Tabular:
+    """A result that pyarrow, pandas and polars take as a table."""
+
+    def to_arrow(self) -> pa.Table:
+        raise NotImplementedError
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+
 def free_name(wanted: str, taken: Collection[str]) -> str:
     """`wanted`, or wanted_2 and so on where the user has it. Databases ignore letter case."""
     folded = {name.casefold() for name in taken}

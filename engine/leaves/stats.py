@@ -37,6 +37,11 @@ class GroupStats:
     def take(self, groups: Ints | Mask) -> "GroupStats":
         return GroupStats(self.weight[groups], self.counts[groups], self.moments[groups])
 
+    def beside(self, other: "GroupStats") -> "GroupStats":
+        """With the other's columns of the same groups."""
+        counts = sparse.hstack([self.counts, other.counts], format="csr").sorted_indices()
+        return GroupStats(self.weight, counts, np.hstack([self.moments, other.moments]))
+
     def thinned(self, share: Floats) -> "GroupStats":
         """The same groups, each with a share of its weight."""
         moments = self.moments.copy()
@@ -151,6 +156,24 @@ class Leaves:
         values = tuple(v.filter(kept[layout.slots(j)][1:]) for j, v in enumerate(layout.values))
         layout, stats = replace(layout, values=values), replace(self.stats, counts=counts)
         return replace(self, layout=layout, stats=stats), slots
+
+    def widened(self, more: "Leaves") -> "Leaves":
+        """With further columns of the same leaves, which go last, and with their weights."""
+        mine, theirs = self.layout, more.layout
+        kept = (c for c in mine.plan.columns if c.name not in theirs.plan.used)
+        weights = {**mine.plan.column_weights, **theirs.plan.column_weights}
+        plan = replace(mine.plan, columns=(*kept, *theirs.plan.columns), column_weights=weights)
+        scale = Scale(*map(np.append, mine.scale, theirs.scale))
+        ends = np.append(mine.low, theirs.low), np.append(mine.high, theirs.high)
+        layout = Layout(plan, mine.values + theirs.values, scale, *ends, mine.scale_name)
+        return replace(self, layout=layout, stats=self.stats.beside(more.stats))
+
+    def coded_as(self, layout: Layout) -> "Leaves":
+        """In the codes and the scale of a layout of the same columns."""
+        into = membership(self.layout.slots_in(layout), layout.offsets[-1]).T
+        stats = self.rescaled(np.arange(len(layout.numeric)), layout.scale).stats
+        stats = replace(stats, counts=(stats.counts @ into).tocsr().sorted_indices())
+        return replace(self, layout=replace(layout, plan=self.layout.plan), stats=stats)
 
     def under(self, plan: Plan) -> "Leaves":
         """The leaves with only the columns to which `plan` gives a role."""

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallytree.cluster.scorer import TINY
 from tallytree.cluster.segments import Segments
 from tallytree.connectors.table_names import checked_parts
 from tallytree.encoding.columns import MICROSECONDS_A_DAY, NUMERIC, TYPES, Column
@@ -123,10 +124,12 @@ class _Writer:
     def steps(self) -> list[Step]:
         layout, scorer, prefix = self._layout, self._segments.scorer, self._prefix
         steps: list[Step] = [{}, {}, {}, {}]
-        terms = [[self._double(bias)] for bias in scorer.bias]
-        unknown = []
+        terms = [[self._double(bias if scorer.linear else 0)] for bias in scorer.bias]
+        divisor = np.zeros((1 + len(scorer.table), 0)) if scorer.divisor is None else scorer.divisor
+        terms += [[self._double(first)] for first in divisor[0]]
+        unknown, tables = [], np.hstack([scorer.table, divisor[1:]])
         for j, column in enumerate(layout.categorical):
-            code, table = f"{prefix}code{j}", scorer.table[layout.slots(j)]
+            code, table = f"{prefix}code{j}", tables[layout.slots(j)]
             steps[0][code], kept = self._code(column, layout.values[j], table)
             unknown.append(f"{code} = 1")
             for own, scores in zip(terms, table[kept].T, strict=True):
@@ -135,21 +138,28 @@ class _Writer:
             steps[0][z := f"{prefix}number{j}"] = self._number(column)
             unknown.append(f"{z} IS NULL")
             z = self._scaled(j, z, steps[1:])
-            for c, own in enumerate(terms):
+            for c, own in enumerate(terms[: len(scorer)]):
                 own.append(self._parabola(z, j, c))
-        scores = {f"{prefix}score{c}": "\n      + ".join(own) for c, own in enumerate(terms)}
-        # In a step of its own, or a database may copy it into every WHEN.
-        top = {f"{prefix}top": f"GREATEST({', '.join(scores)})"} if len(scores) > 1 else {}
-        label = self._winner(list(scores))
+        sums = ["\n      + ".join(own) for own in terms]
+        for c, below in enumerate(sums[len(scorer) :]):
+            sums[c] = f"({sums[c]}) / GREATEST({below}, {self._double(TINY)})"
+        scores = {
+            f"{prefix}score{c}": own if scorer.linear else f"{self._double(bias)} + ({own})"
+            for c, (bias, own) in enumerate(zip(scorer.bias, sums, strict=False))
+        }
+        *choices, label = self._choices(list(scores))
         if self._can_be_unknown:
-            label = f"CASE WHEN {' AND '.join(unknown)} THEN -1\n    ELSE {label} END"
-        return [step for step in (*steps, scores, top, {f"{prefix}label": label}) if step]
+            [(name, winner)] = label.items()
+            label = {name: f"CASE WHEN {' AND '.join(unknown)} THEN -1\n    ELSE {winner} END"}
+        return [step for step in (*steps, scores, *choices, label) if step]
 
     def _parabola(self, z: str, j: int, component: int) -> str:
         scorer, double = self._segments.scorer, self._double
         centre, half_precision, log_normalizer = (
             a[j, component] for a in (scorer.centre, scorer.half_precision, scorer.log_normalizer)
         )
+        if scorer.absolute:
+            return f"COALESCE({double(-half_precision)} * ABS({z} - {double(centre)}), 0)"
         # The gap is spelt in two ways: DuckDB's time to plan grows with the square of the
         # repeated expressions, and POWER need not round as a product does.
         square = f"({z} - {double(centre)}) * ({z} + {double(-centre)})"
@@ -158,12 +168,24 @@ class _Writer:
             return f"COALESCE({score}, 0)"
         return f"CASE WHEN {z} IS NULL THEN 0 ELSE GREATEST({score}, {double(scorer.floor)}) END"
 
-    def _winner(self, scores: Sequence[str]) -> str:
-        labels = self._segments.label_of
-        if len(scores) == 1:
-            return str(labels[0])
-        cases = "".join(f"\n      WHEN {s} THEN {labels[c]}" for c, s in enumerate(scores))
-        return f"CASE {self._prefix}top{cases}\n    END"
+    def _choices(self, scores: Sequence[str]) -> list[Step]:
+        """Each tier's highest score, and then its label, from the lowest tier up."""
+        (tier, below), labels, prefix = self._segments.tiers, self._segments.label_of, self._prefix
+        # The highest has a step of its own, or a database may copy it into every WHEN.
+        steps: list[Step] = [{}]
+        for own in range(tier.max(), -1, -1):
+            members, top = np.flatnonzero(tier == own).tolist(), f"{prefix}top{own or ''}"
+            results = {
+                scores[c]: f"{prefix}label{below[c]}" if below[c] else labels[c] for c in members
+            }
+            cases = "".join(
+                f"\n      WHEN {score} THEN {label}" for score, label in results.items()
+            )
+            if len(members) > 1:
+                steps[0][top] = f"GREATEST({', '.join(results)})"
+            winner = f"CASE {top}{cases}\n    END" if len(members) > 1 else str(*results.values())
+            steps.append({f"{prefix}label{own or ''}": winner})
+        return steps
 
     def _source(self, column: Column) -> str:
         value = self._spelling.column(f"{self._prefix}row", column.origin)

@@ -10,7 +10,7 @@ from tallytree.builder.settings import MOST_CODES
 from tallytree.cluster import methods
 from tallytree.cluster.method import EXTERNAL, RARE_GROUPS, method_named
 from tallytree.cluster.scorer import Scorer
-from tallytree.cluster.segments import Segments
+from tallytree.cluster.segments import EDITS, PRICES, Segments
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, as_plain
 from tallytree.errors import TallytreeError, require
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
@@ -99,7 +99,7 @@ def segments_from(document: Document) -> Segments:
     require(len(names) == k, "every segment has a place for its name")
     everyone = document["everyone"] and _stats_from(document["everyone"], layout, 1)
     segments = Segments(
-        method_named(method),
+        method_named(method).edited() if EDITS in document["details"] else method_named(method),
         dict(document["options"]),
         leaves,
         Scorer(**document["scorer"]),
@@ -131,6 +131,20 @@ def _check_scorer(segments: Segments) -> None:
     parts.append(array(scorer.table, np.float64, int(layout.offsets[-1]), components))
     for curve in (scorer.centre, scorer.half_precision, scorer.log_normalizer):
         parts.append(array(curve, np.float64, len(layout.numeric), components))
+    if scorer.divisor is not None:
+        parts.append(array(scorer.divisor, np.float64, len(scorer.table) + 1, components))
+    if PRICES in segments.details:
+        parts.append(array(segments.details[PRICES], np.float64, components))
+    require(scorer.absolute is True or (scorer.linear and not scorer.absolute), "the form is known")
+    if EDITS in segments.details:
+        tier, below = (array(ids, np.int64, components) for ids in segments.tiers)
+        tiers = np.arange(tier.max() + 1)
+        require(np.array_equal(np.unique(tier), tiers), "tiers have components")
+        require((np.isin(below, tiers) & ((below == 0) | (below > tier))).all(), "tiers nest")
+        require(
+            len([[*map(text, names)] for names in segments.within]) == len(segments),
+            "splits have names",
+        )
     require(all(np.isfinite(part).all() for part in parts), "scores are finite")
     require(type(scorer.floor) is float and scorer.floor < np.inf, "the floor is a score")
     if choice := segments.details.get("choice"):

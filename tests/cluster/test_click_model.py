@@ -86,10 +86,9 @@ def test_impossible_details_are_refused_on_load(model, tmp_path, damage):
         tt.load(path)
 
 
-def test_numbers_are_profiled_but_decide_no_label(caplog):
+def test_profiled_numbers_decide_no_label():
     table = mixed().table(3000).drop_columns("truth")
-    model = tt.summarize(table).cluster(method="click", alpha=4)
-    assert "leaves out numeric columns: 'x0'" in caplog.text
+    model = tt.summarize(table, profile=table.column_names[6:]).cluster(method="click", alpha=4)
     assert (model.k, model.columns) == (3, [f"c{j}" for j in range(6)])
     assert "x0" in model.refine(table).centers.column_names
     assert np.array_equal(model.predict(table.select(model.columns)), model.predict(table))
@@ -132,7 +131,7 @@ def test_an_explosion_of_cliques_stops_with_advice():
         ({"alpha": 1000}, "Lower alpha"),
         ({"minsup": 5}, "minsup must be a share"),
         ({"subspace": "no"}, "True or False"),
-        ({"column_weights": {f"c{j}": 0 for j in range(4)}}, "two or more categorical"),
+        ({"column_weights": {f"c{j}": 0 for j in range(4)}}, "two or more columns"),
     ],
 )
 def test_bad_options_name_their_cure(summary, options, message):

@@ -54,10 +54,10 @@ EIGHT_DIGITS = np.random.default_rng(0).integers(10**7, 10**8, 600)
         ("price", [Decimal(int(n)) / 4 + Decimal("0.01") for n in ROWS], "numeric", "quantity"),
         ("wait", pa.array(ROWS % 90, pa.duration("s")), "numeric", "quantity"),
         ("paid", ROWS % 2 == 0, "categorical", "true or false"),
-        ("day", [datetime.date(2024, 1, 1 + n % 28) for n in ROWS], "left out", "date"),
+        ("day", [datetime.date(2024, 1, 1 + n % 28) for n in ROWS], "numeric", "date"),
         ("tag", [bytes([n % 3]) for n in ROWS], "categorical", "3 different"),
         ("size", pa.array(["s", "m"] * 300).dictionary_encode(), "categorical", "2 different"),
-        ("items", [[1, 2]] * 600, "left out", "nested"),
+        ("items", [[1.5, 2.0]] * 600, "left out", "nested"),
         ("empty", pa.nulls(600), "left out", "constant"),
     ],
 )

@@ -15,7 +15,8 @@ import tallytree as tt
 from benchmarks import planted
 from benchmarks.planted import Population, normal, usual
 from tallytree.encoding.columns import Column
-from tallytree.explain.wording import amount, label, natural_ranks, percent, short
+from tallytree.encoding.order import natural_ranks
+from tallytree.explain.wording import amount, label, percent, short
 from tallytree.runtime.terminal import plain
 
 

@@ -11,8 +11,14 @@ MethodName = Literal[
     "kmodes",
     "kmeans",
     "kprototypes",
+    "kmedoids",
     "hierarchical",
+    "rock",
+    "coolcat",
     "click",
+    "cactus",
+    "dbscan",
+    "optics",
 ]
 
 NAMES: tuple[str, ...] = get_args(MethodName)

@@ -7,6 +7,7 @@ Then k is the largest of a few, which a reader can take in, that come back from 
 If none does, it is the k with the highest gain in log-likelihood times agreement between fits.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,27 +102,35 @@ def _natural(problem: Problem, group: Ints) -> Choice:
     return Choice(k, True, reason, [family.estimate(sums)], scores)
 
 
-def _readable(problem: Problem, options: Options, most: int, natural: int | None) -> Choice:
-    """For a table with no natural k, or with more natural segments than are allowed."""
-    most = min(most, READABLE)
-    ladders = replicated(problem, options, lambda part, rng: ladder(part, most, rng))
+def rungs(
+    problem: Problem, options: Options, ks: Sequence[int]
+) -> list[tuple[list[Scorer], Floats]]:
+    """For each k: mixtures that were found in other rows, the best first, and a line of
+    `Choice.scores`. There are none for a k that fewer than two searches reach."""
+    ladders = replicated(problem, options, lambda part, rng: ladder(part, max(ks), rng))
     test = LatentClasses(problem.of_leaves(np.arange(min(len(problem.weight), 2 * MOST_LEAVES))))
-    total = test.problem.weight.sum()
     one = test.converge(test.problem.sums(np.zeros(len(test.problem.weight), np.int64), 1), 1)
 
-    def compare(k: int) -> tuple[list[Scorer], tuple[float, ...]]:
+    def compare(k: int) -> tuple[list[Scorer], Floats]:
+        if k == 1:
+            return [one.scorer], np.array([0.0, 1.0, 1.0])
         fits = [test.converge(found[k], 10, 1e-4) for found in ladders if k in found]
         if len(fits) < 2:
-            return [], (np.nan,) * 3
+            return [], np.full(3, np.nan)
         best, *others = sorted(fits, key=lambda fit: -fit.objective)
         stable = Stability.of(best.group, [fit.group for fit in others], test.problem.weight, k)
         scorers = [fit.scorer for fit in (best, *others)]
-        return scorers, (*_gain_and_smallest(test, best), stable.agreement.mean())
+        return scorers, np.array([*_gain_and_smallest(test, best), stable.agreement.mean()])
 
-    rungs = [([one.scorer], (0.0, 1.0, 1.0)), *options.thread_pool.map(compare, range(2, most + 1))]
-    scores = np.array([rung[1] for rung in rungs])
+    return options.thread_pool.map(compare, ks)
+
+
+def _readable(problem: Problem, options: Options, most: int, natural: int | None) -> Choice:
+    """For a table with no natural k, or with more natural segments than are allowed."""
+    found = rungs(problem, options, range(1, min(most, READABLE) + 1))
+    scores = np.array([rung[1] for rung in found])
     gain, smallest, stability = scores.T
-    allowed = smallest * total > options.min_size * total / problem.weight.sum()
+    allowed = smallest > options.min_size / problem.weight.sum()
     allowed[0] = True
     allowed &= np.isfinite(gain)
     enough = gain >= ENOUGH * gain[allowed].max()
@@ -137,7 +146,7 @@ def _readable(problem: Problem, options: Options, most: int, natural: int | None
         reason += f"; {k} is the most that come back when other rows are clustered"
     else:
         reason += f"; no detailed division comes back whole from other rows, and {k} keeps most"
-    return Choice(k, False, reason, rungs[k - 1][0], scores)
+    return Choice(k, False, reason, found[k - 1][0], scores)
 
 
 def _gain_and_smallest(family: LatentClasses, solution: Solution) -> tuple[float, float]:

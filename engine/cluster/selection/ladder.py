@@ -8,6 +8,7 @@ from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.seeding import Random, seeded
+from tallytree.runtime.arrays import Ints
 from tallytree.runtime.simd import SCORES
 
 _DESCENTS = 2
@@ -47,17 +48,20 @@ def ladder(problem: Problem, most: int, rng: Random) -> dict[int, Scorer]:
 
 
 def _with_one_halved(family: LatentClasses, solution: Solution, rng: Random) -> Solution:
-    """Try each segment, on its own leaves, and halve the one that gains most."""
-    problem, k = family.problem, len(solution.scorer)
-    most, moved = -np.inf, np.empty(0, np.int64)
-    for segment in range(k):
-        if len(members := np.flatnonzero(solution.group == segment)) > 1:
+    group, k = solution.group.copy(), len(solution.scorer)
+    group[halving(family, group, rng)] = k
+    return family.converge(family.problem.sums(group, k + 1), 8, _ROUGH)
+
+
+def halving(family: LatentClasses, group: Ints, rng: Random) -> Ints:
+    """Try each segment, on its own leaves. Gives one half of the one that gains most."""
+    problem, most, moved = family.problem, -np.inf, np.empty(0, np.int64)
+    for segment in range(group.max() + 1):
+        if len(members := np.flatnonzero(group == segment)) > 1:
             part = LatentClasses(problem.of_leaves(members))
             halves = part.converge(
                 part.problem.sums(seeded(problem, members, 2, rng), 2), 8, _ROUGH
             )
             if (gain := halves.objective - part.undivided) > most:
                 most, moved = gain, members[halves.group == 1]
-    group = solution.group.copy()
-    group[moved] = k
-    return family.converge(problem.sums(group, k + 1), 8, _ROUGH)
+    return moved

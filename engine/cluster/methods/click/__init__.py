@@ -3,5 +3,6 @@
 from tallytree.cluster.method import Method
 from tallytree.cluster.methods.click.fitting import check, fit
 from tallytree.cluster.methods.click.rules import rules_of
+from tallytree.leaves.intervals import with_intervals
 
-METHOD = Method("click", fit, skips_numeric=True, takes_k=False, rules=rules_of, check=check)
+METHOD = Method("click", fit, takes_k=False, prepare=with_intervals, rules=rules_of, check=check)

@@ -33,10 +33,7 @@ def fit(
 ) -> Fit:
     leaves, total = problem.leaves, problem.total
     if len(leaves.layout.categorical) < 2:
-        raise TallytreeError(
-            "CLICK needs two or more categorical columns. Summarize some as categorical, "
-            "or use method='mixture'."
-        )
+        raise TallytreeError("CLICK needs two or more columns. Use method='mixture'.")
     min_share = options.min_size / float(total.weight[0])
     search = _checked(Search(1.0 if alpha is None else alpha, subspace, expand, minsup, min_share))
     counts, draws = LeafCounts(leaves, Space.of(problem)), Draws(leaves, options.seed)

@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallytree.cluster.methods.click.mining import DenseBoxes
+from tallytree.encoding.columns import INTERVAL, Derivation
+from tallytree.encoding.derived import Interval
+from tallytree.leaves.reduced import Tabular
 from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Ints
 
@@ -17,7 +21,7 @@ class Rule:
 
     cluster: int
     conditions: dict[str, tuple[Any, ...]]
-    """The values that each named column may have. None is null."""
+    """The values that each named column may have, or a number's intervals. None is null."""
 
     support: float
     """The rows that meet the conditions, whichever label they get."""
@@ -43,13 +47,34 @@ class Rule:
         return f"cluster {self.cluster}: {self.text} ({figures})"
 
 
+class Rules(list[Rule], Tabular):
+    def to_arrow(self) -> pa.Table:
+        """A row for each rule."""
+        names = "cluster", "text", "support", "share", "lift", "exact"
+        return pa.table({name: [getattr(rule, name) for rule in self] for name in names})
+
+
 def _condition(column: str, values: tuple[Any, ...]) -> str:
     """`repr` keeps control characters out of the terminal."""
     name = column if column.isprintable() else repr(column)
     if values == (None,):
         return f"{name} is null"
+    if any(isinstance(value, Interval) for value in values):
+        spans = [f"{name} {'is null' if value is None else value}" for value in values]
+        return spans[0] if len(spans) == 1 else f"({' or '.join(spans)})"
     shown = ["null" if v is None else repr(v) if isinstance(v, str) else str(v) for v in values]
     return f"{name} = {shown[0]}" if len(shown) == 1 else f"{name} in ({', '.join(shown)})"
+
+
+def _intervals(how: Derivation, places: tuple[int | None, ...]) -> tuple[Interval | None, ...]:
+    """Neighbours are joined."""
+    firsts, lasts = (
+        [p for p in places if p is not None and p + step not in places] for step in (-1, 1)
+    )
+    return (
+        *(Interval.of(how, *run) for run in zip(firsts, lasts, strict=True)),
+        *[None] * (None in places),
+    )
 
 
 def rules_of(details: dict[str, Any], leaves: Leaves, labels: Ints) -> list[Rule]:
@@ -61,7 +86,11 @@ def rules_of(details: dict[str, Any], leaves: Leaves, labels: Ints) -> list[Rule
         ordered = values.take(order).to_pylist()
         for box in np.flatnonzero(~allowed[:, 0]):
             named = np.flatnonzero(allowed[box, 1:][order])
-            conditions[box][column.name] = tuple(ordered[i] for i in named)
+            own = tuple(ordered[i] for i in named)
+            if column.derived and column.part == INTERVAL:
+                conditions[box][column.origin] = _intervals(column.derived, own)
+            else:
+                conditions[box][column.name] = own
     figures = labels[found.cluster].tolist(), found.support.tolist(), found.lift.tolist()
     rules = (
         Rule(number, named, support, support / found.weight, lift, found.exact)

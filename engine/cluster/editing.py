@@ -1,0 +1,159 @@
+"""Changes that a user makes to a model: splitting, combining, cutting, and dropping columns."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from tallytree.cluster.agglomerate import Dendrogram
+from tallytree.cluster.centres import leaf_scores
+from tallytree.cluster.segments import EDITS, NEXT, Segments, by_size, clustered_on
+from tallytree.errors import TallytreeError, listing, whole_number
+from tallytree.leaves.stats import GroupStats
+from tallytree.runtime.arrays import Ints
+
+
+def place_of_label(segments: Segments, number: object) -> int:
+    labels: list[object] = segments.labels.tolist()
+    if isinstance(number, bool) or number not in labels:
+        raise TallytreeError(
+            f"There is no segment {number!r}. Use {listing(sorted(segments.labels.tolist()))}."
+        )
+    return labels.index(number)
+
+
+def renamed(segments: Segments, names: Mapping[int, str]) -> Segments:
+    if not isinstance(names, Mapping):
+        raise TallytreeError("rename maps numbers to names, as in {0: 'Regulars'}.")
+    given = list(segments.names)
+    for number, name in names.items():
+        given[place_of_label(segments, number)] = name
+        if not isinstance(name, str) or not name.strip():
+            raise TallytreeError(f"The name of segment {number} must be text, not {name!r}.")
+    return replace(segments, names=tuple(given))
+
+
+def cut(old: Segments, dendrogram: Dendrogram, k: int) -> Segments:
+    owner = dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
+    details = {key: own for key, own in old.details.items() if key not in ("choice", "inherited")}
+    group = owner[details["fine_group"]]
+    stats = old.leaves.stats.grouped(group, k)
+    fitted = old.method, old.options, old.leaves, old.scorer
+    return Segments(*fitted, owner, group, stats, by_size(stats.weight), (None,) * k, details)
+
+
+def check_editable(segments: Segments) -> None:
+    if segments.method.rare:
+        raise TallytreeError("Rare groups cannot be split or combined. Use a model from `cluster`.")
+
+
+def _next_label(segments: Segments) -> int:
+    return max(int(segments.labels.max()) + 1, int(segments.details.get(NEXT, 0)))
+
+
+def _edited(
+    old: Segments, tiers: tuple[Ints, Ints], within: Sequence[Sequence[str]], **changes: Any
+) -> Segments:
+    """Of the old details, only those stay that are still true."""
+    labels = changes.get("labels", old.labels)
+    details = {
+        EDITS: {"tier": tiers[0], "below": tiers[1], "within": [*map(list, within)]},
+        NEXT: max(_next_label(old), int(labels.max()) + 1),
+        "why_k": "that is what your changes to the fitted model left",
+    }
+    return replace(old, method=old.method.edited(), details=details, matched=True, **changes)
+
+
+def with_split(old: Segments, segment: int, name: str, parts: Segments) -> Segments:
+    """`parts` divide the segment's rows, in the same codes and scale. They get new labels."""
+    kept, (tier, below) = np.arange(len(old)) != segment, old.tiers
+    number, first, new = (
+        np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1),
+        len(old) - 1,
+        tier.max() + 1,
+    )
+    group, inside = number[old.group], old.group == segment
+    if inside.any():
+        leaves = parts.problem.of_stats(old.active.stats.take(inside))
+        group[inside] = first + parts.owner[leaf_scores(leaves, parts.scorer).argmax(axis=1)]
+    others = np.full(len(parts.owner), new), np.zeros(len(parts.owner), np.int64)
+    tiers = (
+        np.append(tier, others[0]),
+        np.append(np.where(old.owner == segment, new, below), others[1]),
+    )
+    within = old.within
+    if (path := (*within[segment], name)) in {own[: len(path)] for own in within}:
+        path = (*path[:-1], f"{name} #{old.labels[segment]}")
+    return _edited(
+        old,
+        tiers,
+        [*within[:segment], *within[segment + 1 :], *[path] * len(parts)],
+        scorer=old.scorer.joined(parts.scorer),
+        owner=np.append(number[old.owner], first + parts.owner),
+        group=group,
+        stats=old.leaves.stats.grouped(group, first + len(parts)),
+        labels=np.append(old.labels[kept], _next_label(old) + parts.labels),
+        names=(*old.names[:segment], *old.names[segment + 1 :], *parts.names),
+        everyone=None,
+    )
+
+
+def combined(old: Segments, labels: Iterable[int]) -> Segments:
+    """They keep the lowest of their labels."""
+    check_editable(old)
+    chosen = sorted(
+        {place_of_label(old, n) for n in labels} if isinstance(labels, Iterable) else (),
+        key=old.labels.__getitem__,
+    )
+    if len(chosen) < 2:
+        raise TallytreeError("combine takes two or more segments, as in [3, 5].")
+    home = np.arange(len(old))
+    home[chosen] = chosen[0]
+    kept, number = np.unique(home, return_inverse=True)
+    within, names = old.within, list(old.names)
+    levels = zip(*(within[own] for own in chosen), strict=False)
+    within[chosen[0]] = tuple(own[0] for own in takewhile(lambda own: len({*own}) == 1, levels))
+    given = [name for own in chosen if (name := names[own])]
+    names[chosen[0]] = " + ".join(given) if len(given) == len(chosen) else None
+    return _edited(
+        old,
+        old.tiers,
+        _with_siblings([within[own] for own in kept]),
+        owner=np.append(number, -1)[old.owner],
+        group=np.append(number, -1)[old.group],
+        stats=old.stats.grouped(number, len(kept)),
+        labels=old.labels[kept],
+        names=tuple(names[own] for own in kept),
+    )
+
+
+def _with_siblings(within: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """A split of which one part is left is none."""
+    paths = list(within)
+    for i, path in enumerate(within):
+        while path and sum(other[: len(path)] == path for other in within) < 2:
+            paths[i] = path = path[:-1]
+    return paths
+
+
+def without(old: Segments, names: Collection[str]) -> Segments:
+    """A score is a sum over the columns, so some can be left out of it."""
+    plan = old.leaves.layout.plan.without(names, "it was absent")
+    if not (active := clustered_on(plan).used):
+        raise TallytreeError("The source has none of the columns that the model scores.")
+    leaves = old.leaves.under(plan)
+
+    def narrowed(stats: GroupStats) -> GroupStats:
+        return replace(old.leaves, stats=stats).under(plan).stats
+
+    new = replace(
+        old,
+        leaves=leaves,
+        scorer=old.scorer.on_columns(*old.active.positions(active)[1:]),
+        stats=narrowed(old.stats),
+        everyone=old.everyone and narrowed(old.everyone),
+    )
+    same = old.method.rare or active == old.active.layout.plan.used
+    return new if same else _edited(new, old.tiers, old.within)

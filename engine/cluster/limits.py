@@ -1,0 +1,114 @@
+"""Limits on the sizes of segments.
+
+A row's label must depend on that row alone. So a segment that is too large gets a price, which is
+taken off its score until enough rows prefer another. The prices are the multipliers of the
+assignment with capacities, found by an auction (Bertsekas), in turn with new centres.
+"""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tallytree.cluster.centres import leaf_scores
+from tallytree.cluster.family import Family
+from tallytree.cluster.problem import Fit, Problem
+from tallytree.cluster.scorer import Scorer
+from tallytree.cluster.segments import PRICES, Segments
+from tallytree.errors import TallytreeError
+from tallytree.leaves.sample import SampledRows
+from tallytree.leaves.stats import Leaves
+from tallytree.runtime.arrays import Floats, sums_by
+
+_ROUNDS = 6
+_BIDS = 300
+"""For each segment."""
+
+_SLACK = 1e-9
+_TIE = 1e-6
+"""Scores get so much noise, or a price could not part rows that tie, as mismatches often do."""
+
+
+def size_in_evidence(name: str, size: Any, leaves: Leaves) -> float:
+    """In rows' worth of evidence. Below 1, a size is a share of the rows."""
+    total, upper = float(leaves.total.weight[0]), name == "max_size"
+    if (
+        not isinstance(size, Real)
+        or not 0 <= float(size) <= (np.inf if upper else max(total, 1 - 1e-12))
+        or (upper and not size)
+    ):
+        raise TallytreeError(
+            f"{name} must be a share below 1, or a number of rows that the table has, not {size!r}."
+        )
+    return float(size) * (leaves.evidence if size < 1 else leaves.evidence / total)
+
+
+def within_limits(
+    problem: Problem, fit: Fit, family: Family | None, least: float, most: float
+) -> Fit:
+    scorer, k, found = fit.scorer, len(fit.scorer), list[tuple[float, Fit]]()
+    for _ in range(_ROUNDS if family else 1):
+        noise = _TIE * np.random.default_rng(0).random(scorer.table.shape)
+        scorer = replace(scorer, table=scorer.table + noise)
+        scores = leaf_scores(problem, scorer)
+        if (prices := _prices(scores, problem.weight, least, most)) is None:
+            break
+        group, priced = (scores - prices).argmax(axis=1), replace(scorer, bias=scorer.bias - prices)
+        total = float(scores[np.arange(len(group)), group] @ problem.weight)
+        found.append((total, Fit(priced, fit.owner, group, fit.details | {PRICES: prices})))
+        if not family or not prices.any():
+            break
+        scorer = family.estimate(problem.sums(group, k))
+    if not found:
+        raise TallytreeError(
+            f"Found no {k} segments within max_size, for which equal rows cannot be parted. "
+            "Raise k, max_size or max_leaves."
+        )
+    return max(found, key=lambda pair: pair[0])[1]
+
+
+def repriced(segments: Segments, rows: SampledRows) -> Segments:
+    """With the prices that keep a sample of single rows within the limits, and within chance."""
+    sample, old, given = rows.as_leaves(segments.active), segments.details[PRICES], segments.options
+    problem, whole = Problem(sample, segments.ignores_nulls), segments.leaves
+    shares = (
+        np.array([size_in_evidence(n, given[n], whole) for n in ("min_size", "max_size")])
+        / whole.evidence
+    )
+    error = 0 if rows.complete else 3 * np.sqrt(np.abs(shares * (1 - shares)) / sample.evidence)
+    least, most = (shares + error * np.array([1, -1])) * problem.weight.sum()
+    scorer: Scorer = replace(segments.scorer, bias=segments.scorer.bias + old)
+    if (prices := _prices(leaf_scores(problem, scorer), problem.weight, least, most)) is None:
+        return segments
+    scorer = replace(scorer, bias=scorer.bias - prices)
+    return replace(segments, scorer=scorer, details=segments.details | {PRICES: prices})
+
+
+def _prices(scores: Floats, weight: Floats, least: float, most: float) -> Floats | None:
+    k = scores.shape[1]
+    prices, least, most = np.zeros(k), max(least * (1 - _SLACK), _SLACK), most * (1 + _SLACK)
+    if not k * least <= weight.sum() <= k * most:
+        return None
+    for _ in range(_BIDS * k):
+        net = scores - prices
+        group = net.argmax(axis=1)
+        sizes = sums_by(group, weight, k)
+        worst = int(np.maximum(sizes - most, least - sizes).argmax())
+        if least <= sizes[worst] <= most:
+            return prices
+        # The rows that care least go or come first. The price stops short of the next.
+        own, net[:, worst] = net[:, worst].copy(), -np.inf
+        lead = own - net.max(axis=1)
+        order = np.argsort(-lead, kind="stable")
+        held = np.cumsum(weight[order])
+        count = (
+            np.searchsorted(held, most, "right")
+            if sizes[worst] > most
+            else np.searchsorted(held, least) + 1
+        )
+        if not 0 < count < len(order):
+            return None
+        last, following = lead[order[[count - 1, count]]]
+        prices[worst] += last + (following - last) * (0.1 if sizes[worst] > most else 0.9)
+    return None

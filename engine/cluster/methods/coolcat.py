@@ -1,0 +1,125 @@
+"""COOLCAT (Barbará, Li and Couto): each leaf joins the cluster whose entropy it raises least.
+
+The seeds are the most unlike leaves of a sample. After each batch, the fifth of its leaves that fit
+worst are placed again. Unlike the paper, all leaves are then placed again until none moves, and the
+best of several starts is kept.
+"""
+
+import numpy as np
+
+from tallytree.cluster.centres import Centres
+from tallytree.cluster.latent_classes import LatentClasses
+from tallytree.cluster.method import Method
+from tallytree.cluster.problem import Fit, Options, Problem, side_by_side
+from tallytree.cluster.products import Lines
+from tallytree.cluster.search import too_many
+from tallytree.cluster.seeding import Random
+from tallytree.leaves.stats import membership
+from tallytree.runtime.arrays import Floats, Ints, sums_by
+from tallytree.runtime.jit import inner, kernel
+
+BATCH, REFIT = 100, 0.2
+_SAMPLE = 25
+"""Rows for each seed."""
+
+_SWEEPS = 10
+
+
+def family(problem: Problem) -> LatentClasses:
+    return LatentClasses(problem, by_probability=False)
+
+
+def fit(problem: Problem, k: int, options: Options) -> Fit:
+    centres, counts = Centres(problem), problem.sufficient[:, 1 : 1 + problem.n_slots]
+    # Rows times entropy is the sum of factor * n log n, over the values and the columns' totals.
+    terms = side_by_side(counts, counts @ membership(problem.column, len(problem.offsets) - 1).T)
+    lines, factor = Lines.of(terms), np.append(-problem.slot_weight, problem.categorical_weight)
+
+    def search(rng: Random) -> tuple[bool, float, Ints]:
+        group, held = np.full(len(problem.weight), -1), np.zeros((2, len(factor), k))
+        rise, scratch = np.zeros(len(group)), np.empty(k)
+
+        def place(leaves: Ints, into: int = -1) -> int:
+            return _place(lines, factor, leaves, into, group, held[0], held[1], rise, scratch)
+
+        for cluster, seed in enumerate(_seeds(centres, problem.weight, k, rng)):
+            place(np.array([seed]), cluster)
+        # In the order in which their first rows would come in a shuffled table.
+        order = np.argsort(rng.exponential(1 / problem.weight))
+        for batch in np.array_split(rest := order[group[order] < 0], len(rest) // BATCH + 1):
+            place(batch)
+            place(
+                batch[np.argsort(-rise[batch] / problem.weight[batch])[: round(REFIT * len(batch))]]
+            )
+        for _ in range(_SWEEPS):
+            if not place(order):
+                break
+        sizes = sums_by(group, problem.weight, k)
+        return (
+            bool(sizes.min() <= 0 or sizes.min() < options.min_size),
+            float(factor @ held[1].sum(axis=1)),
+            group,
+        )
+
+    starts = np.random.default_rng(options.seed).spawn(options.starts)
+    small, _, group = min(options.thread_pool.map(search, starts), key=lambda found: found[:2])
+    if small:
+        raise too_many(k, options)
+    return Fit(family(problem).estimate(problem.sums(group, k)), np.arange(k), group)
+
+
+def _seeds(centres: Centres, weight: Floats, k: int, rng: Random) -> list[int]:
+    """Each is the farthest from those before it."""
+    drawn = np.argsort(rng.exponential(1 / weight))[: _SAMPLE * k]
+    gap, seeds = np.full(len(drawn), np.inf), list[int]()
+    for _ in range(k):
+        seeds.append(drawn[place := gap.argmax()])
+        gap = np.minimum(gap, -centres.scores(centres.scorer(drawn[[place]]))[drawn, 0])
+        gap[place] = -1
+    return seeds
+
+
+@kernel
+def _place(
+    lines: Lines,
+    factor: Floats,
+    leaves: Ints,
+    into: int,
+    group: Ints,
+    counts: Floats,
+    logs: Floats,
+    rise: Floats,
+    cost: Floats,
+) -> int:
+    """`counts` and `logs`, which is n log n, are of shape (terms, clusters). Gives the moves."""
+    starts, terms, values = lines
+    moves = 0
+    for leaf in leaves:
+        was = group[leaf]
+        if was >= 0:
+            _add(lines, leaf, -1.0, was, counts, logs)
+        best = max(into, was, 0)
+        if into < 0:
+            for c in range(len(cost)):
+                cost[c] = 0.0
+            for at in range(starts[leaf], starts[leaf + 1]):
+                for c in range(len(cost)):
+                    n = counts[terms[at], c] + values[at]
+                    cost[c] += factor[terms[at]] * (n * np.log(n) - logs[terms[at], c])
+            for c in range(len(cost)):
+                best = c if cost[c] < cost[best] - 1e-9 else best
+            rise[leaf] = cost[best]
+        group[leaf], moves = best, moves + (best != was)
+        _add(lines, leaf, 1.0, best, counts, logs)
+    return moves
+
+
+@inner
+def _add(lines: Lines, leaf: int, sign: float, cluster: int, counts: Floats, logs: Floats) -> None:
+    starts, terms, values = lines
+    for at in range(starts[leaf], starts[leaf + 1]):
+        n = counts[terms[at], cluster] = max(counts[terms[at], cluster] + sign * values[at], 0.0)
+        logs[terms[at], cluster] = n * np.log(n) if n > 0 else 0.0
+
+
+METHOD = Method("coolcat", fit, family, numeric=False, skips_numeric=True)

@@ -1,0 +1,113 @@
+"""Several numbers of segments side by side, and how segments divide from one to the next."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tallytree.cluster.agglomerate import agglomerate, criterion
+from tallytree.cluster.centres import leaf_scores
+from tallytree.cluster.coarse import coarse
+from tallytree.cluster.density import criteria_of_leaves
+from tallytree.cluster.fitting import checked_options, fit_segments
+from tallytree.cluster.latent_classes import LatentClasses
+from tallytree.cluster.segments import Segments, problem_of
+from tallytree.cluster.selection.ladder import halving
+from tallytree.cluster.several import mixtures
+from tallytree.errors import TallytreeError, whole_number
+from tallytree.explain.describe import titles
+from tallytree.explain.trust import stability
+from tallytree.leaves.stats import Leaves
+from tallytree.runtime.arrays import Ints, sums_by
+
+MOST_K = 100
+_FEWER, _MORE = 6, 2
+
+
+def compared(leaves: Leaves, ks: Iterable[int], method: str, **options: Any) -> pa.Table:
+    wanted = sorted(
+        {whole_number("k", k, 1, MOST_K) for k in ks} if isinstance(ks, Iterable) else ()
+    )
+    if not wanted:
+        raise TallytreeError("compare_k takes some numbers of segments, as in range(4, 11).")
+    checked_options(leaves.layout.plan, wanted[0], method, options["seed"])
+    quick = mixtures(leaves, wanted, **options) if method == "mixture" else [None] * len(wanted)
+    lines, before = [], None
+    for k, found in zip(wanted, quick, strict=True):
+        if found is None:
+            tested = stability(segments := fit_segments(leaves, k, method, **options))
+            found = (
+                segments,
+                1.0 if k == 1 else float(tested.agreement.mean()) if tested else np.nan,
+            )
+        lines.append(_line(*found, before))
+        before = found[0]
+    return pa.Table.from_pylist(lines)
+
+
+def _line(segments: Segments, stable: float, before: Segments | None) -> dict[str, Any]:
+    order, weight = np.argsort(segments.labels), segments.leaves.stats.weight
+    shares, names = segments.stats.weight[order] / weight.sum(), titles(segments)
+    line: dict[str, Any] = {"k": len(segments)}
+    if segments.method.probabilistic:
+        line |= criteria_of_leaves(segments)
+    elif segments.method.objective:
+        best = leaf_scores(segments.problem, segments.scorer).max(axis=1)
+        line["cost"] = -float(np.average(best, weights=weight))
+    parents = None
+    if before is not None:
+        cells = (
+            sums_by(
+                before.group[segments.group == s] + 1, weight[segments.group == s], len(before) + 1
+            )
+            for s in order
+        )
+        parents = [int(np.append(-1, before.labels)[rows.argmax()]) for rows in cells]
+    return line | {
+        "stability": None if np.isnan(stable) else stable,
+        "smallest_share": float(shares.min()),
+        "shares": shares.tolist(),
+        "names": [names[segment] for segment in order],
+        "parents": parents,
+        "counted_on": "leaves",
+    }
+
+
+def levels(segments: Segments) -> list[list[list[tuple[int, float]]]]:
+    """For some k around the model's: each segment, as labels of the model's with their shares.
+
+    Fewer come from merging the most alike, and more from halving the one that gains most.
+    """
+    k, inside = len(segments), segments.group >= 0
+    if not segments.method.family or k > 20 or len(np.unique(segments.group[inside])) < k:
+        return []
+    problem = problem_of(coarse(segments.leaves), segments.ignores_nulls, discount=True)
+    merges = agglomerate(
+        criterion(problem, ward=False, evidence=True), problem.sums(segments.group, k)
+    )
+    cuts = [merges.cut(count) for count in range(max(2, k - _FEWER), k)]
+    place = np.argsort(np.lexsort((segments.labels, *cuts[::-1])))
+    groups = [*(cut[segments.group] for cut in cuts), segments.group]
+    family, rng = LatentClasses(problem), np.random.default_rng(0)
+    for count in range(k, k + _MORE):
+        if len(moved := halving(family, groups[-1], rng)):
+            groups.append(groups[-1].copy())
+            groups[-1][moved] = count
+    return [_parts(segments, group, place) for group in groups]
+
+
+def _parts(segments: Segments, group: Ints, place: Ints) -> list[list[tuple[int, float]]]:
+    """From left to right, by the `place` of each of the model's segments."""
+    shares, order = (
+        segments.leaves.stats.weight / segments.leaves.stats.weight.sum(),
+        np.argsort(place),
+    )
+    lines = [
+        sums_by(place[segments.group[group == own]], shares[group == own], len(place))
+        for own in np.unique(group)
+    ]
+    return [
+        [(int(segments.labels[order[i]]), float(line[i])) for i in np.flatnonzero(line)]
+        for line in sorted(lines, key=lambda line: (line > 0).argmax())
+    ]

@@ -1,0 +1,183 @@
+"""Dates, ratings and tags."""
+
+from collections import Counter
+from datetime import date, datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from agreeing import labels_everywhere
+from hypothesis import given
+from hypothesis import strategies as st
+from long_runs import refused
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score as ari
+
+import tallytree as tt
+from tallytree.encoding.columns import Column, Derivation
+from tallytree.encoding.derived import Deriver
+from tallytree.estimators import KModes, Mixture
+
+
+@given(st.lists(st.none() | st.datetimes(datetime(1700, 1, 1), datetime(2250, 1, 1))))
+def test_parts_of_a_date_are_those_of_the_calendar(moments):
+    parts = {
+        "hour": (0, lambda moment: moment.hour),
+        "weekday": (1, datetime.isoweekday),
+        "month": (9, lambda moment: moment.month + 12 * (moment.month < 9)),
+        "age": (20_454, lambda moment: (date(2026, 1, 1) - moment.date()).days),
+    }
+    columns = [
+        Column(part, "numeric", "integer", derived=Derivation("at", "timestamp", part, start))
+        for part, (start, _) in parts.items()
+    ]
+    found = Deriver(columns)(pa.record_batch({"at": pa.array(moments, pa.timestamp("us"))}))
+    for part, (_, expected) in parts.items():
+        assert found[part].to_pylist() == [moment and expected(moment) for moment in moments]
+
+
+def shoppers(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    night = rng.random(rows) < 0.4
+    hours = 24 * rng.integers(365, size=rows) + np.where(night, 22, 10) + 4 * rng.random(rows)
+    return night, np.datetime64("2026-01-01", "us") + (hours * 3.6e9).astype("m8[us]")
+
+
+def test_night_shoppers_are_one_segment():
+    night, times = shoppers(1000)
+    model = tt.summarize(rows := pa.table({"at": times}), dates={"at": ["hour"]}).cluster()
+    assert ari(night, model.predict(rows)) == 1 and model.columns == ["at"]
+    assert model.names[1] == "at_hour mostly 22h to 1h"
+
+
+def test_a_period_that_is_busy_all_round_is_a_ring():
+    rng = np.random.default_rng(0)
+    days = np.datetime64("2026-01-01") + rng.integers(365, size=2000)
+    winter = np.isin(days.astype("M8[M]").astype(int) % 12, [10, 11, 0, 1])
+    others = {c: np.where(winter ^ (rng.random(2000) < 0.15), "y", "n") for c in "abcd"}
+    model = tt.summarize(pa.table({"on": days} | others), dates={"on": "month"}).cluster()
+    assert model.k == 2 and model.names[1] == "on_month = Nov to Feb"
+
+
+def test_a_date_is_profiled_by_default():
+    early = np.arange(400) < 150
+    rows = pa.table({"a": early, "b": ~early, "on": np.datetime64("2026-01-01") + np.arange(400)})
+    model = tt.summarize(rows).cluster(2)
+    assert (
+        model.columns == ["a", "b"] and model.describe().segments[1].profiled[0].text == "early on"
+    )
+
+
+def baskets(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(3, size=rows)
+    return kind, [[f"t{6 * k + n}" for n in rng.permutation(6)[: rng.integers(2, 5)]] for k in kind]
+
+
+@pytest.mark.parametrize("separator", [None, "|", ", "])
+def test_tags_give_the_planted_segments(separator):
+    kind, lists = baskets(900)
+    rows = pa.table({"owns": [*map(separator.join, lists)] if separator else lists})
+    summary = tt.summarize(rows, tags="owns" if separator else None)
+    assert summary.value_counts("owns has t7")[True] == sum("t7" in own for own in lists)
+    model = summary.cluster()
+    assert model.k == 3 and ari(kind, model.predict(rows)) > 0.9
+
+
+def test_rows_are_not_alike_for_having_few_tags():
+    rng = np.random.default_rng(0)
+    kind, many = rng.integers(2, size=(2, 2000))
+    sizes = np.where(many, 10, 1)
+    lists = [(12 * k + rng.permutation(12)[:n]).tolist() for k, n in zip(kind, sizes, strict=True)]
+    model = tt.summarize(rows := pa.table({"items": lists})).cluster()
+    assert model.k == 2 and ari(kind, model.predict(rows)) == 1
+
+
+def answers(rows, seed):
+    rng = np.random.default_rng(seed)
+    kind = rng.choice(4, rows, p=[0.3, 0.3, 0.2, 0.2])
+    felt = rng.normal(3, 0.72, (4, 15))[kind] + rng.normal(size=(rows, 15))
+    return kind, felt.round().clip(1, 5).astype(int)
+
+
+def test_with_their_order_ratings_do_as_well_as_under_kmeans():
+    ours, theirs, best = [], [], []
+    for seed in range(100, 112):
+        kind, ratings = answers(400, seed)
+        frame = pd.DataFrame(ratings).add_prefix("q")
+        ours.append(ari(kind, tt.summarize(frame).cluster(4).predict(frame)))
+        for scores, starts in ((theirs, "auto"), (best, 10)):
+            scores.append(ari(kind, KMeans(4, n_init=starts, random_state=0).fit_predict(ratings)))
+    assert np.mean(ours) >= max(np.mean(theirs), np.mean(best) - 0.01)
+
+
+def test_words_in_an_order_count_as_their_ranks():
+    words, (_, ratings) = ["never", "seldom", "at times", "often", "always"], answers(3000, 0)
+    numbers = pd.DataFrame(ratings).add_prefix("q")
+    text = numbers.map(lambda rating: words[rating - 1])
+    declared = text.astype(pd.CategoricalDtype(words, ordered=True))
+    expected = tt.summarize(numbers).cluster(4).predict(numbers)
+    for frame, ordinal in ((declared, None), (text, dict.fromkeys(text, words))):
+        summary = tt.summarize(frame, ordinal=ordinal)
+        assert summary.leaves().column_names == [*text, "weight"]
+        model = summary.cluster(4)
+        assert ari(expected, model.predict(frame)) > 0.95
+    said = Counter(t.text.partition(" = ")[2] for s in model.describe().segments for t in s.traits)
+    assert said["often or always"] and said["never to at times"] and not said["always or often"]
+
+
+def test_dates_ratings_and_tags_in_sql(postgres, tmp_path):
+    (_, times), (_, lists), (_, ratings) = shoppers(600), baskets(600), answers(600, 0)
+    gaps = np.arange(600) % 50 == 0
+    rows = pa.table(
+        {
+            "at": pa.array(times, pa.timestamp("us", "Europe/Berlin"), mask=gaps),
+            "born": times.astype("M8[D]") - 40 * np.arange(600),
+            "owns": pa.array(lists, mask=gaps),
+            "said": pa.array(
+                [" ; ".join(own) + ";it's" * (len(own) > 2) for own in lists[::-1]], mask=gaps
+            ),
+            "stars": ratings[:, 0],
+        }
+    )
+    dates = {"at": ["hour", "weekday"], "born": ["month", "age=2027-01-01"]}
+    model = tt.summarize(rows, dates=dates, tags=["said"]).cluster(7).split(0, rows, 2)
+    assert len({*labels_everywhere(model, rows, tmp_path, postgres)}) == 8
+    assert all(model.to_sql("t", other) for other in ("bigquery", "databricks", "snowflake"))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"dates": {"at": ["huor"]}}, "Did you mean 'hour'"),
+        ({"dates": {"at": ["age=soon"]}}, "is not like"),
+        ({"dates": ["n"]}, "holds no dates"),
+        ({"dates": ["word"]}, "cannot be read"),
+        ({"tags": ["n"]}, "neither text nor lists"),
+        ({"ordinal": ["word"]}, "no evident order"),
+        ({"ordinal": {"word": ["x", "y"]}}, "none of them"),
+        ({"ordinal": ["word"], "tags": ["word"]}, "two roles"),
+    ],
+)
+def test_bad_options(options, cause):
+    with refused(cause):
+        tt.summarize(pa.table({"at": shoppers(2)[1], "n": [1, 2], "word": ["a", "b"]}), **options)
+
+
+def test_kmodes_starts_from_given_centres():
+    rows = [[a, b] for a in "xy" for b in "uv" for _ in range(3 if a + b in ("xu", "yv") else 2)]
+    for centres in ([["x", "u"], ["y", "v"]], [["x", "v"], ["y", "v"]]):
+        fitted = KModes(2, init=centres, max_iter=1).fit(rows)
+        distances = (np.array(rows)[:, None] != np.array(centres)).sum(axis=2)
+        assert ari(fitted.labels_, distances.argmin(axis=1)) == 1
+    with pytest.raises(ValueError, match="2 centres"):
+        KModes(2, init=[["x"], ["y"]]).fit(rows)
+
+
+def test_the_estimator_has_information_criteria():
+    rows = [["a", "x"]] * 30 + [["b", "y"]] * 10
+    fitted, total = Mixture(2).fit(rows), 30 * np.log(0.75) + 10 * np.log(0.25)
+    assert fitted.n_parameters_ == 5 and fitted.relative_entropy(rows) > 0.99
+    assert fitted.aic(rows) == pytest.approx(10 - 2 * total, rel=0.01)
+    assert fitted.bic(rows) == pytest.approx(5 * np.log(40) - 2 * total, rel=0.01)
