@@ -117,8 +117,12 @@ class Description(Shown, Tabular):
         pairs.sort(key=lambda pair: [*map(first.__getitem__, pair[0]), pair[1].number])
         return [segment for _, segment in pairs]
 
-    def parts_of(self, path: tuple[str, ...]) -> list[Segment]:
-        return [segment for segment in self.nested if segment.within[: len(path)] == path]
+    def splits_before(self, segment: Segment) -> Iterator[tuple[str, float, float, int]]:
+        """The name, rows, share and depth of each split whose first part it is."""
+        for depth, name in enumerate(segment.within):
+            parts = [s for s in self.nested if s.within[: depth + 1] == segment.within[: depth + 1]]
+            if parts[0] is segment:
+                yield name, sum(s.rows for s in parts), sum(s.share for s in parts), depth
 
     @property
     def heading(self) -> str:
@@ -156,10 +160,12 @@ class Description(Shown, Tabular):
             yield self.basis if self.segments else NO_GROUPS
             return
         yield f"{self.heading}, by {self.method}"
-        rows: list[list[str | Cell]] = [
-            [str(s.number), count(s.rows), percent(s.share), Cell(s.name, _lines(s))]
-            for s in self.nested
-        ]
+        rows: list[list[str | Cell]] = []
+        for s in self.nested:
+            for name, size, part, depth in self.splits_before(s):
+                rows.append(["", count(size), percent(part), f"{'> ' * depth}{name}, split into:"])
+            cell = Cell("> " * len(s.within) + s.own_name, _lines(s))
+            rows.append([str(s.number), count(s.rows), percent(s.share), cell])
         yield Grid(["#", "rows", "share", "segment"], rows, (0, 1, 2))
         if self.unlabelled:
             share = percent(self.unlabelled / self.rows)

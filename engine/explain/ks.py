@@ -99,10 +99,9 @@ def levels(segments: Segments) -> list[list[list[tuple[int, float]]]]:
 
 def _parts(segments: Segments, group: Ints, place: Ints) -> list[list[tuple[int, float]]]:
     """From left to right, by the `place` of each of the model's segments."""
-    shares, order = (
-        segments.leaves.stats.weight / segments.leaves.stats.weight.sum(),
-        np.argsort(place),
-    )
+    weight, order = segments.leaves.stats.weight, np.argsort(place)
+    counted = segments.stats.weight / sums_by(segments.group, weight) / segments.total.weight[0]
+    shares = weight * counted[segments.group]
     lines = [
         sums_by(place[segments.group[group == own]], shares[group == own], len(place))
         for own in np.unique(group)

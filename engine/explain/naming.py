@@ -50,13 +50,13 @@ def ranked(
     """The traits for the name, in the order in which they narrow it down; and the best others."""
     found = sorted(found, key=lambda f: -f.trait.strength * f.appeal)[:_CANDIDATES]
     stats, own = segments.leaves.stats, segments.group == segment
-    if not found or not own.any():
+    if not found or not len(stats):
         return found[:2], found[2:]
     held = np.array([f.profile.held(stats, f.places) for f in found])
     appeal = np.array([f.appeal for f in found])
     worth = appeal * [f.trait.strength for f in found]
     fitting, order, likeness = stats.weight, list[int](), _likeness(held, stats.weight)
-    for least in _LEAST_GAINS:
+    for least in _LEAST_GAINS if own.any() else ():
         gains = _gains(held, fitting, own) * appeal
         best, length = int(gains.argmax()), sum(len(found[i].phrase) for i in order)
         if gains[best] < least or length > _LONG:
@@ -68,7 +68,8 @@ def ranked(
         order.append(best)
         fitting, appeal = fitting * held[best], appeal * (1 - likeness[best])
         appeal[best] = 0
-    named = len(order)
+    # A segment without a leaf of its own is named by its strongest traits that are not alike.
+    named, order = len(order) or len(_LEAST_GAINS), order or [0]
     while len(order) < len(found):
         news = worth * (1.001 - likeness[order].max(axis=0))
         news[order] = -1

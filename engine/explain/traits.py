@@ -214,8 +214,10 @@ def _of_values(profile: Categories, segment: int, places: Ints, negated: bool) -
     else:
         kind, text = ("is not", f"{name} present") if negated else ("missing", f"{name} missing")
     codes = len(profile.values) > 2 and all(re.fullmatch(r"\w?[\d.-]+", str(v)) for v in values)
-    vague = (codes and not profile.column.derived) or any(
-        isinstance(v, str) and _PLACEHOLDER.fullmatch(v) for v in values
+    vague = (
+        (codes and not profile.column.derived)
+        or (negated and values == [None])
+        or any(isinstance(v, str) and _PLACEHOLDER.fullmatch(v) for v in values)
     )
     clarity = (_VAGUE if vague else 1.0) * (_WORDY if negated else 1.0)
     return replace(_of_share(profile, segment, places, kind, values, text), clarity=clarity)
@@ -268,7 +270,7 @@ def _of_mean(profile: Quantities, segment: int, places: Ints) -> Finding:
         text = phrase = f"{name} = {mean}"
     elif low == high:
         text = phrase = f"{name} mostly {low}"
-    elif level is None or profile.column.part in PERIODS:
+    elif level is None or profile.column.part in PERIODS or (dated and level == 1):
         text = phrase = f"{name} mostly {low} to {high}"
     else:
         text, phrase = f"{words[level]} {name}", f"{words[level]} {name} (~{mean})"
