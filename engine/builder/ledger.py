@@ -105,7 +105,9 @@ class Contents:
             else:
                 held.add(mark)
                 fresh.append((part, record))
-        fresh = each(self._with_head, fresh, self._remote)
+        # A look into an object costs a request for each column, and the first shows a rewrite.
+        looked = 1 if self._remote else len(fresh)
+        fresh[:looked] = map(self._with_head, fresh[:looked])
         self._refuse_overlaps([record for _, record in fresh])
         for key in filter(None, gone) if fresh else ():
             if any(fnmatchcase(key, scope) for scope in self._source.scopes) and not _exists(key):

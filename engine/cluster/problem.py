@@ -156,8 +156,14 @@ class Problem:
         seen, mean = stats.moments[..., SEEN], stats.moments[..., SCALED_MEAN]
         squares = stats.moments[..., SCALED_SQUARES] + seen * mean**2
         numeric = np.hstack([seen, seen * mean, squares])
-        counts = scaled_columns(stats.counts, ~self.ignored)
-        return side_by_side(stats.weight[:, None], counts, numeric) * self.unit
+        lines = side_by_side(stats.weight[:, None], stats.counts, numeric)
+        # In place: the lines of a sample of rows take tens of megabytes.
+        lines.data *= self.unit
+        if self.ignored.any():
+            lines.data[np.pad(self.ignored, (1, numeric.shape[1]))[lines.indices]] = 0
+        lines.eliminate_zeros()
+        lines.sort_indices()
+        return lines
 
     def split(self, lines: Floats) -> Sufficient:
         first, step = 1 + self.n_slots, self.n_numeric

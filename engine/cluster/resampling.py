@@ -56,7 +56,7 @@ def searched_again(
     choice = segments.details.get("choice")
     leaves = _refitted(segments, rows)
     moved = replace(segments, leaves=leaves)
-    sample, slots = rows.as_leaves(moved.active).pooling(rows.rare)
+    sample, slots = rows.pooled_leaves(moved.active)
     problem = Problem(sample, segments.ignores_nulls, discount=True)
     family, least = (
         LatentClasses(problem),

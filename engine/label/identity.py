@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallytree.connectors import Piece, Request, Source
 from tallytree.connectors.columns import value_type
@@ -88,7 +90,10 @@ def _is_unique(source: Source, name: str) -> bool:
         for piece in all_pieces(source)
         for batch in piece.batches(request)
     )
-    reader = pa.RecordBatchReader.from_batches(schema, batches)
+    first = list(islice(batches, 1))
+    if any(pc.count_distinct(batch.column(0)).as_py() < len(batch) for batch in first):
+        return False
+    reader = pa.RecordBatchReader.from_batches(schema, chain(first, batches))
     with (
         closing(Database.open(":memory:", writable=True)) as database,
         querying(source.label),

@@ -15,7 +15,7 @@ from tallytree.label.rows import Batch
 from tallytree.label.sampling import RowSample
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import GroupStats
-from tallytree.runtime.arrays import Codes, Floats, Hashes, Int32s, Ints
+from tallytree.runtime.arrays import Codes, Floats, Hashes, Int32s, Ints, memory_pool
 from tallytree.runtime.jit import kernel
 from tallytree.tree.points import Rows
 from tallytree.tree.tally import Tally
@@ -128,6 +128,7 @@ def _sampled(segments: Segments, passes: Passes) -> SampledRows:
 
     for rows, hashes in passes(work):
         sample.add(rows, hashes)
+    memory_pool().release_unused()  # What follows allocates elsewhere.
     return sample.rows()
 
 

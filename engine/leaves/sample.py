@@ -1,6 +1,6 @@
 """Sampled rows, which can be clustered as leaves of one row each. They are never saved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from tallytree.runtime.arrays import Codes, Floats, Ints, Mask
 def rows_as_stats(layout: Layout, weight: Floats, codes: Codes, numbers: Floats) -> GroupStats:
     """Each row as a group of its own."""
     rows, columns = len(weight), len(codes)
-    slots = (codes.T + layout.offsets[:-1].astype(np.int32)).ravel()
+    slots = np.add(codes.T, layout.offsets[:-1].astype(np.int32), order="C").ravel()
     starts = np.arange(rows + 1, dtype=np.int32) * columns
     counts = sparse.csr_array((weight.repeat(columns), slots, starts), (rows, layout.offsets[-1]))
     moments = np.zeros((rows, len(numbers), FIELDS))
@@ -39,6 +39,14 @@ class SampledRows:
     def take(self, rows: Ints) -> "SampledRows":
         codes, numbers = self.codes.take(rows, axis=1), self.numbers.take(rows, axis=1)
         return SampledRows(self.weight[rows], codes, numbers, self.complete, self.rare)
+
+    def pooled_leaves(self, like: Leaves) -> tuple[Leaves, Ints]:
+        """Without slots for the rare values; and the new slot of each of the summary's."""
+        pooled, slots = replace(like, stats=like.total).pooling(self.rare)
+        codes, old, new = np.empty_like(self.codes), like.layout.offsets, pooled.layout.offsets
+        for j, line in enumerate(self.codes):
+            codes[j] = slots[old[j] + line] - new[j]
+        return replace(self, codes=codes).as_leaves(pooled), slots
 
     def as_leaves(self, like: Leaves) -> Leaves:
         """In the layout of a summary's leaves."""

@@ -17,8 +17,10 @@ from tallytree.runtime.arrays import Floats, Ints, Mask
 
 def membership(group: Ints, count: int) -> sparse.csr_array:
     """The matrix that adds item i into group[i], and leaves it out if that is negative."""
-    items = np.flatnonzero(group >= 0)
-    return sparse.csr_array((np.ones(len(items)), (group[items], items)), (count, len(group)))
+    items = np.flatnonzero(group >= 0).astype(np.int32)  # Or a product copies its indices wider.
+    return sparse.csr_array(
+        (np.ones(len(items)), (group[items].astype(np.int32), items)), (count, len(group))
+    )
 
 
 @dataclass(frozen=True)
