@@ -42,7 +42,7 @@ def test_summaries_of_released_versions_open_and_go_on(path):
     summary, rows = tt.load(path), pq.read_table(path.parent / "rows.parquet")
     summary.check()
     expected = json.loads(path.with_suffix(".json").read_text())
-    assert summary.leaves().to_pydict() == expected["leaves"]
+    assert json.loads(json.dumps(summary.leaves().to_pydict(), default=str)) == expected["leaves"]
     summary.update(rows).check()
     assert summary.n_rows == 2 * len(rows)
 
