@@ -161,6 +161,9 @@ class Source(ABC):
     where: str | None = None
     """The condition that its rows meet. Its parts have the keys that they would have without it."""
 
+    queried: Sequence[Part] = ()
+    """If it is a query on files: those files."""
+
     notes: Sequence[str] = ()
     """One-line remarks for the user on how it is read, such as why a column is text."""
 

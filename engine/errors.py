@@ -8,12 +8,13 @@ from numbers import Integral
 from typing import Any
 
 _PASSWORD = re.compile(r"(?<=://)([^:/@\s]*):\S*(?=@)")
-_TOKEN = re.compile(r"(?i)([?&][\w.-]*(?:password|sig|signature|token|key|credential)=)[^&\s'\"]+")
+_TOKEN = re.compile(r"(?i)([?&][\w.-]*(?:sig|signature|token|key|credential)=)[^&\s'\"]+")
+_KEYWORD = re.compile(r"(?i)((?:password|\bpwd) ?= ?)(?:\\?'[^']*'|[^&\s'\"]+)")
 
 
 def without_secrets(text: str) -> str:
     """Without the passwords and tokens of any addresses in it."""
-    return _TOKEN.sub(r"\1...", _PASSWORD.sub(r"\1", text))
+    return _TOKEN.sub(r"\1...", _KEYWORD.sub(r"\1...", _PASSWORD.sub(r"\1", text)))
 
 
 class TallytreeError(Exception):

@@ -63,8 +63,8 @@ def _cells(load: Any) -> list[pa.Array]:
     """Each column as text, with its numbers in full."""
     columns = load(dtypes="string").columns
     rounded = [pc.match_substring_regex(column, _ROUNDED) for column in columns]
-    if wanted := [j for j, marks in enumerate(rounded) if marks.true_count]:
-        for j, numbers in zip(wanted, load(dtypes="float", use_columns=wanted), strict=True):
+    if any(marks.true_count for marks in rounded):
+        for j, numbers in enumerate(load(dtypes="float").columns):
             lost = pc.not_equal(pc.if_else(rounded[j], columns[j], None).cast("double"), numbers)
             columns[j] = pc.if_else(lost.fill_null(False), numbers.cast("string"), columns[j])
     return list(columns)

@@ -37,7 +37,8 @@ _TABLES = """
     ORDER BY 1, 2
 """
 _AS_THEY_ARE = {"boolean", "smallint", "integer", "bigint", "real", "double precision", "text"}
-_AS_THEY_ARE |= {"bytea", "time without time zone", "text[]", "integer[]", "bigint[]"}
+_AS_THEY_ARE |= {"bytea", "time without time zone"}
+_LISTS = {"text[]", "integer[]", "bigint[]"}
 _WRITTEN = "\0as written: "
 _REACH = 1_000_000
 """The rows among which a sample is spread. A larger table first draws about so many, by pages."""
@@ -128,9 +129,16 @@ class PostgresSource(QuerySource):
         return self._ordered
 
     def as_written(self, name: str) -> pa.Field:
-        if name not in self._types:
+        if name not in self._types or (self._types[name] in _LISTS and self._is_flat(name)):
             return super().as_written(name)
         return pa.field(_WRITTEN + name, pa.string(), metadata={TYPE_KEY: self._types[name]})
+
+    def _is_flat(self, name: str) -> bool:
+        """The driver would flatten an array of arrays."""
+        nested = f"SELECT FROM (SELECT {quoted(name)} AS a FROM {self._origin}) AS own"
+        with self._server.querying(self.label):
+            sql = f"SELECT NOT EXISTS ({nested} WHERE array_ndims(a) > 1)"
+            return bool(rows_of(self._keeper, sql)[0][0])
 
     def spread(
         self, origin: str, total: int, request: Request, rows: int
@@ -166,7 +174,7 @@ class PostgresSource(QuerySource):
 
 def _readable(column: str, kind: str) -> str:
     """The driver gives `numeric`, enums and most other types as bytes or as opaque text."""
-    if kind in _AS_THEY_ARE:
+    if kind in _AS_THEY_ARE | _LISTS:
         return column
     if kind in ("numeric", "money"):
         return f"{column}::numeric::float8"

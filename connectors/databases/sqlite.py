@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import xxhash
+from sqlglot import exp
 
 from tallytree.connectors.databases.queries import (
     QuerySource,
@@ -16,12 +17,19 @@ from tallytree.connectors.databases.queries import (
     single_select,
 )
 from tallytree.connectors.failures import explained
+from tallytree.connectors.filters.conditions import parsed
 from tallytree.errors import no_such
 
 _TABLES = """
     SELECT name, type FROM sqlite_master
     WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite^_%' ESCAPE '^'
 """
+_STORING_INDEX = """
+    SELECT name FROM pragma_index_list(?1)
+    WHERE origin = 'pk' AND EXISTS (SELECT 1 FROM pragma_index_info(?1))
+"""
+"""Only a table WITHOUT ROWID has one."""
+
 _CELLS_AT_ONCE = 100_000
 _INTEGER, _REAL, _TEXT, _BLOB = "integer", "real", "text", "blob"
 _TYPES = {_INTEGER: pa.int64(), _REAL: pa.float64(), _BLOB: pa.binary(), _TEXT: pa.string()}
@@ -39,17 +47,17 @@ class SqliteSource(QuerySource):
             known = dict(self._connection.execute(_TABLES).fetchall())
             if query is None:
                 name = self._table(table, known)
-                origin, what = quoted(name), f"{known[name]} {name!r} of"
-                self.key, self._ordered = (
-                    f"{Path(path).resolve()}::table {name}",
-                    known[name] == "table",
-                )
+                self._ordered = known[name] == "table"
+                origin = self._in_stored_order(name) if self._ordered else quoted(name)
+                what = f"{known[name]} {name!r} of"
+                self.key = f"{Path(path).resolve()}::table {name}"
             else:
                 query = single_select(query, "sqlite")
                 origin, what = f"({query}\n)", "the query on"
                 self.key = f"{Path(path).resolve()}::query {query}"
                 self._ordered = is_sorted(query, "sqlite")
             if where is not None:
+                self._check_names(where, origin)
                 origin = f"(SELECT * FROM {origin} WHERE {where}\n)"
             self.label = f"{what} {self.label}"
             super().__init__(self.label, origin, *self._surveyed(origin))
@@ -61,11 +69,26 @@ class SqliteSource(QuerySource):
             return same[0]
         raise no_such("table", name, self.label, known)
 
+    def _in_stored_order(self, table: str) -> str:
+        """An index that covers the chosen columns would give its own order."""
+        primary = self._connection.execute(_STORING_INDEX, [table]).fetchone()
+        return quoted(table) + (f" INDEXED BY {quoted(*primary)}" if primary else " NOT INDEXED")
+
+    def _names(self, origin: str) -> list[str]:
+        nothing = self._connection.execute(f"SELECT * FROM {origin} LIMIT 0")
+        return [column[0] for column in nothing.description]
+
+    def _check_names(self, where: str, origin: str) -> None:
+        """SQLite would take a mistyped name in double quotes for a text."""
+        tree, names = parsed(where, "sqlite"), self._names(origin)
+        for column in tree.find_all(exp.Column):
+            own = column.this.args.get("quoted") and not column.find_ancestor(exp.Select)
+            if own and column.name.lower() not in map(str.lower, names):
+                raise no_such("column", column.name, self.label, names)
+
     def _surveyed(self, origin: str) -> tuple[list[pa.Field], dict[str, str]]:
         """Its importer writes an empty text for a missing number."""
-        names = [
-            c[0] for c in self._connection.execute(f"SELECT * FROM {origin} LIMIT 0").description
-        ]
+        names = self._names(origin)
         kinds = (f"group_concat(DISTINCT typeof(NULLIF({quoted(name)}, '')))" for name in names)
         survey = self._connection.execute(f"SELECT count(*), {', '.join(kinds)} FROM {origin}")
         self.rows, *found = survey.fetchone()

@@ -30,6 +30,7 @@ from tallytree.connectors.source import Request, Source
 from tallytree.errors import TallytreeError
 
 _ORDERED_STEPS = {"PROJECTION", "FILTER", "SEQ_SCAN", "READ_PARQUET", "PARQUET_SCAN"}
+_EVERY_COLUMN = re.compile(r"(?i)(?<!count\()\*|#\d|(^|\()\s*from\b|columns\s*\(|\bnatural\b|pivot")
 _COLUMN_MEGABYTES = 0.75  # A scan pins two or three blocks of 256 KiB for each column.
 _SCAN_MEGABYTES = 32
 _JOIN_MEGABYTES = 128  # Joins, sorts and groupings spill to disk, but fail with much less.
@@ -69,7 +70,7 @@ def open_query_on(rows: Source, query: str, where: str | None) -> RelationSource
         text = _single_select(scratch.connection, query)
     sql = text if where is None else f"SELECT * FROM ({text}\n) WHERE {where}\n"
     # DuckDB cannot tell a stream which columns it needs.
-    every = re.search(r"(?i)(?<!\()\*|^\s*from\b|\(\s*from\b|columns\s*\(|\bnatural\b|pivot", text)
+    every = _EVERY_COLUMN.search(text)
     names = [n for n in rows.schema.names if every or n.lower().replace('"', '""') in text.lower()]
     table = _Rows(rows, names or rows.schema.names[:1])
 
@@ -86,7 +87,7 @@ def open_query_on(rows: Source, query: str, where: str | None) -> RelationSource
         opener(0),
     ):
         source = RelationSource(opener, label, rows.close)
-    source.paths, source.keeps_order = rows.paths, rows.ordered
+    source.paths, source.keeps_order, source.queried = rows.paths, rows.ordered, rows.parts
     source.key = rows.parts[0].key and f"{rows.parts[0].key}::query {text}"
     return source
 

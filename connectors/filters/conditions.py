@@ -6,6 +6,7 @@ from decimal import Decimal
 from itertools import product
 from typing import Any, NamedTuple
 
+import duckdb
 import pyarrow as pa
 import sqlglot
 from sqlglot import exp
@@ -21,6 +22,11 @@ _SIGNS: dict[type, str] = {
     exp.GT: ">",
     exp.GTE: ">=",
 }
+_CASTS = (
+    "TRY_CAST(v AS DECIMAL(38, 9))",
+    "TRY_CAST(v AS BOOLEAN)",
+    "coalesce(epoch_us(TRY_CAST(v AS TIMESTAMPTZ)), epoch_us(TRY_CAST(v AS TIME)))",
+)
 _MIRRORED = str.maketrans("<>", "><")
 _CHANGING = exp.Rand, exp.Uuid, exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp
 
@@ -125,7 +131,31 @@ def column_named(name: str, schema: pa.Schema) -> str | None:
 def are_disjoint(one: str, other: str) -> bool:
     """Whether two conditions are seen to hold of no row together."""
     pairs = product(*(comparisons(parsed(where)) for where in (one, other)))
-    return any(_excludes(a, b) or _excludes(b, a) for a, b in pairs if a.term == b.term)
+    return any(
+        all(_excludes(*read) or _excludes(*read[::-1]) for read in _readings(a, b))
+        for a, b in pairs
+        if _folded(a.term) == _folded(b.term)
+    )
+
+
+def _folded(term: str) -> str:
+    return term if "'" in term else term.lower()
+
+
+def _readings(one: Comparison, other: Comparison) -> Iterator[tuple[Comparison, Comparison]]:
+    """As written, and as a column of another type would read their texts: '20' is below '100'."""
+    yield one, other
+    texts = [*one.values, *other.values]
+    if not all(isinstance(text, str) for text in texts):
+        return
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as scratch:
+        scratch.execute("SET TimeZone = 'UTC'")
+        for cast in _CASTS:
+            sql = f"SELECT {cast} FROM unnest(?) AS texts(v)"
+            values = [value for (value,) in scratch.execute(sql, [texts]).fetchall()]
+            if None not in values:
+                first, rest = values[: len(one.values)], values[len(one.values) :]
+                yield one._replace(values=(*first,)), other._replace(values=(*rest,))
 
 
 def _excludes(one: Comparison, other: Comparison) -> bool:

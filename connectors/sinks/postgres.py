@@ -32,7 +32,9 @@ class _PostgresSink:
             self.cursor.adbc_ingest(name, rows, mode, db_schema_name=home[0] if home else None)
 
     def writing(self) -> AbstractContextManager[None]:
-        cure = "Check the address, the name, and the right to create tables there."
+        cure = (
+            "Check the address, the name, the right to create tables, and that no struct is kept."
+        )
         return explained(f"Cannot write {self.label}", cure, self._server.errors)
 
 

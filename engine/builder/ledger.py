@@ -134,12 +134,29 @@ class Contents:
                     f"the same rows as {old.key or 'an input'!r}, which the summary holds, but "
                     f"has changed. {_CURES}"
                 )
+        if key := self._queried_or_whole(fresh):
+            raise TallytreeError(
+                f"The summary holds rows of {key.partition('::')[0]!r}, and a query beside the "
+                "whole file would count some twice. Summarize anew, and choose rows with where=."
+            )
         if old := _shared([self._others, [replace(record, rows=1) for record in fresh]]):
             rows = f"the rows where {old.where!r}" if old.where else "all rows"
             raise TallytreeError(
                 f"The summary holds {rows} of {old.key or 'this input'!r}, and some could be "
                 "counted twice. Give where= with another value or range of the same column."
             )
+
+    def _queried_or_whole(self, fresh: Sequence[Input]) -> str | None:
+        """The key of a file that is held and now queried, or that was queried and is now given."""
+        if not fresh or not self._ledger:
+            return None
+        queried = {(_real(part.key), part.seal) for part in self._source.queried}
+        given = {record.key for record in fresh}
+        for old in (record for record in self._ledger if record.key and record.rows):
+            file, query, _ = str(old.key).partition("::query ")
+            if (old.key, old.seal) in queried or (query and _real(file) in given):
+                return old.key
+        return None
 
     def ledger(self) -> list[Input]:
         """The ledger, with files that have moved under their new keys."""

@@ -128,3 +128,33 @@ def test_lazy_frames_and_functions_are_read_again(tmp_path):
         tt.summarize(lambda: reader)
     with refused("same rows each time"):
         tt.run(lambda: TABLE[: next(sizes)].to_reader(), tmp_path, 3, overwrite=True, **SMALL)
+
+
+def test_a_table_in_the_middle_of_a_sheet(tmp_path):
+    lines = [[None, "a", "b", "x"], [None, 0, 46, 1.1234567890123], [None, 2, 9, 2.5]]
+    found = read(workbook(tmp_path / "a.xlsx", one=lines))
+    assert found == {"a": [0, 2], "b": [46, 9], "x": [1.1234567890123, 2.5]}
+
+
+@pytest.mark.parametrize("storage", ["", "WITHOUT ROWID"])
+def test_an_index_does_not_reorder_sqlite(tmp_path, storage):
+    with closing(sqlite3.connect(path := tmp_path / "a.db")) as connection:
+        connection.executescript(f"""
+            CREATE TABLE t (id TEXT PRIMARY KEY, x INT, more TEXT) {storage};
+            INSERT INTO t VALUES ('a', 3, ''), ('b', 1, ''), ('c', 2, '');
+            CREATE INDEX i ON t (x);
+        """)
+    assert read(path, ["x"]) == read(path, ["x"], where='"X" > 0') == {"x": [3, 1, 2]}
+    with refused("Did you mean 'more'"):
+        read(path, where="\"mor\" != 'a'")
+
+
+def test_json_as_it_was_written(tmp_path):
+    line = '{"code": "12-03-01", "at": "2026-01-31 10:00:00", "doc": {"JSON": 1}}'
+    (path := tmp_path / "a.json").write_text(f"[{line}, {line}]", "utf-8-sig")
+    at = datetime(2026, 1, 31, 10)
+    assert read(path, start=1) == {"code": ["12-03-01"], "at": [at], "doc": [{"JSON": 1}]}
+    for orient in ("split", "columns", "table"):
+        TABLE[:20].to_pandas().to_json(path, orient=orient)
+        with refused("one object for each row"):
+            read(path)

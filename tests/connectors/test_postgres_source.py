@@ -155,3 +155,19 @@ def test_the_password_is_in_no_output(postgres, postgres_address, tmp_path, caps
     told = "".join([*capsys.readouterr(), *traceback.format_exception(caught.value)])
     assert password not in told and "authentication failed" in told
     assert not any(password.encode() in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_a_password_among_keywords_is_hidden():
+    for secret in ("s3cret", "'a s3cret'"):
+        with pytest.raises(tt.TallytreeError) as caught:
+            tt.summarize(f"host=127.0.0.1 password={secret} dbname=shop")
+        assert "s3cret" not in str(caught.value)
+
+
+def test_nested_arrays_are_kept_whole(cursor, postgres_address):
+    grid = "ARRAY[[n, 1], [2, 3]] AS grid FROM generate_series(1, 40) AS n"
+    cursor.execute(f"CREATE TABLE grids AS SELECT n % 2 AS odd, {grid}")
+    model = tt.summarize(postgres_address, table="grids", columns=["odd"]).cluster(2)
+    into = {"table": "grids", "output_table": "grid_labels", "keep": ["grid"]}
+    model.assign(postgres_address, postgres_address, **into)
+    assert len(fetch(cursor.connection, "SELECT 1 FROM grids JOIN grid_labels USING (grid)")) == 40

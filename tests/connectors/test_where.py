@@ -155,3 +155,28 @@ def test_a_query_of_files(folder):
     assert summary.update(folder, query=query).n_rows == 11
     with refused("table `data`"):
         tt.inspect(folder, query="SELECT * FROM sales")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "disjoint"),
+    [
+        ("day <= '2024-02-01'", "day >= '2024-02-01 00:00:00'", False),
+        ("at < '2024-01-10 18:00'", "at >= '2024-01-10T06:00'", False),
+        ("day <= '2024-02-01'", "day >= '2024-1-15'", False),
+        ("n < '100'", "n >= '20'", False),
+        ("n = '01'", "n = '1'", False),
+        ("day < '2024-02-01'", "DAY >= '2024-02-01'", True),
+        ("day = '2024-02-01'", "day = '2024-02-02'", True),
+        ("n = '01'", "n = '02'", True),
+    ],
+)
+def test_texts_may_stand_for_dates_and_numbers(one, other, disjoint):
+    assert are_disjoint(one, other) == disjoint
+
+
+def test_a_query_and_its_whole_file_are_not_both_counted(folder):
+    path, rest = folder / "0.parquet", {"query": "SELECT(*) FROM data WHERE n >= 10"}
+    for first, second in (({}, rest), (rest, {})):
+        with refused("count some twice"):
+            tt.summarize(path, **first).update(path, **second)
+    assert tt.summarize(folder / "100.parquet").update(path, **rest).n_rows == 190
