@@ -86,6 +86,19 @@ def value_type(kind: pa.DataType) -> pa.DataType:
     """The type of a column's values, however they are laid out."""
     if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         kind = kind.value_type
+    return _without_views(kind)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    def inner(field: pa.Field) -> pa.Field:
+        return field.with_type(_without_views(field.type))
+
+    if isinstance(kind, pa.LargeListType):
+        return pa.large_list(inner(kind.value_field))
+    if isinstance(kind, pa.FixedSizeListType):
+        return pa.list_(inner(kind.value_field), kind.list_size)
+    if isinstance(kind, pa.StructType):
+        return pa.struct(map(inner, kind))
     # Extension types written in Python need not be hashable.
     return next((plain for view, plain in _WITHOUT_VIEWS.items() if kind == view), kind)
 

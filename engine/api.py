@@ -173,7 +173,8 @@ def summarize(
         days before that one. By default a date is only profiled.
     tags : dict or list of str, optional
         Text such as "a|b|c" that holds a set of tags, each with its separator if that is none of
-        "|", ";" and ",". A list column holds tags by default.
+        "|", ";" and ",", or with a list of the tags that count. A list column holds tags by
+        default.
     weight : str, optional
         The column of row weights.
     weight_kind : {"frequency", "sampling"}, optional

@@ -449,7 +449,7 @@ class Model:
         Returns
         -------
         Model
-            It gives the same labels as this one.
+            It gives the same labels as this one. With `ignore_absent` it lacks the absent columns.
 
         Examples
         --------

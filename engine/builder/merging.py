@@ -10,13 +10,28 @@ from tallytree.builder.ledger import Input, combined
 from tallytree.builder.state import State
 from tallytree.builder.vocabulary import Vocabulary
 from tallytree.encoding.codes import OTHER_CODE, positions
-from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan, as_values
+from tallytree.encoding.columns import (
+    AGE,
+    CATEGORICAL,
+    LEFT_OUT,
+    NUMERIC,
+    PERIODS,
+    TAG,
+    Plan,
+    as_values,
+)
 from tallytree.encoding.scale import rescale
 from tallytree.errors import TallytreeError, listing
 from tallytree.runtime.arrays import sums_by
 from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.tally import Totals
 
+_CURES: dict[str | None, str] = {
+    TAG: "Summarize each with the same list, as in tags={'owns': ['car', 'boat']}.",
+    **dict.fromkeys(
+        [AGE, *PERIODS], "Give each the same dates, such as 'hour=4' or 'age=2026-12-31'."
+    ),
+}
 _FAMILIES = dict.fromkeys(("integer", "unsigned", "float"), "numbers")
 
 
@@ -85,11 +100,13 @@ def _check_same_columns(plan: Plan, other: Plan) -> None:
         for p in (plan, other)
     )
     if differing := sorted({name for name, _ in mine.items() ^ theirs.items()}):
-        first = differing[0]
+        first, parts = differing[0], {c.name: c.part for c in plan.columns + other.columns}
         raise TallytreeError(
             f"The summaries differ in the columns {listing(differing)}: {first!r} is "
             f"{mine.get(first, 'absent')} in one and {theirs.get(first, 'absent')} in another. "
-            "Summarize each with the same columns, categorical, numeric and dates."
+            + _CURES.get(
+                parts.get(first), "Summarize each with the same columns, categorical and numeric."
+            )
         )
     if plan.weight != other.weight:
         raise TallytreeError(

@@ -118,6 +118,8 @@ def cluster(
 
     source = refine or measure
     if isinstance(given.get("k"), range):
+        if not given["k"]:
+            raise click.UsageError("A range of k goes upwards, as in -k 4-10.")
         if output or source:
             raise click.UsageError("A range of k is only compared. Choose one k to get a model.")
         with phase("Comparing"):

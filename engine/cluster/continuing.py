@@ -39,7 +39,7 @@ def can_go_on(old: Segments, leaves: Leaves, method: object, ignore_nulls: bool)
     def columns(leaves: Leaves) -> object:
         plan = clustered_on(leaves.layout.plan)
         return [
-            (c.name, c.role, c.kind, plan.column_weights.get(c.name))
+            (c.name, c.role, c.kind, c.opening, plan.column_weights.get(c.name))
             for c in plan.columns
             if c.name in plan.used
         ]

@@ -17,7 +17,7 @@ from tallytree.runtime.arrays import Ints
 
 def place_of_label(segments: Segments, number: object) -> int:
     labels: list[object] = segments.labels.tolist()
-    if isinstance(number, bool) or number not in labels:
+    if isinstance(number, bool | np.ndarray) or number not in labels:
         raise TallytreeError(
             f"There is no segment {number!r}. Use {listing(sorted(segments.labels.tolist()))}."
         )

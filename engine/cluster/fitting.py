@@ -111,6 +111,8 @@ def fit_segments(
         options = Options(
             thread_pool, seed, starts, 0 if max_size else least, most, draft=draft and not max_size
         )
+        if old is not None:
+            _note_other_origins(old.leaves.layout.plan, plan)
         found, free = None, not own and max_size is None
         if old is not None and free and can_go_on(old, leaves, chosen, ignore_nulls):
             found = _gone_on(old, leaves, k, options)
@@ -127,6 +129,18 @@ def fit_segments(
         if own[key] is not None or key != "init"
     }
     return segments_of_fit(chosen, again | given, leaves, fit)
+
+
+def _note_other_origins(old: Plan, new: Plan) -> None:
+    before = {c.name: c.reason for c in old.having(NUMERIC) if c.derived}
+    for c in new.having(NUMERIC):
+        if c.derived and before.get(c.name, c.reason) != c.reason:
+            log.warning(
+                "%r was %s, and is now %s. To keep it, give it in dates=.",
+                c.name,
+                before[c.name],
+                c.reason,
+            )
 
 
 def segments_of_fit(method: Method, options: dict[str, Any], leaves: Leaves, fit: Fit) -> Segments:

@@ -80,6 +80,11 @@ class Column:
         return self.derived.source if self.derived else self.name
 
     @property
+    def opening(self) -> int | None:
+        """Where an hour or month starts. Under another opening its numbers mean something else."""
+        return self.derived.value if self.derived and self.part in PERIODS else None
+
+    @property
     def part(self) -> str | None:
         return self.derived.part if self.derived else None
 

@@ -28,6 +28,9 @@ from tallytree.errors import TallytreeError
 HUGE = 1e140
 """Numbers beyond this are missing, as infinities are: sums of their squares would overflow."""
 
+_LISTS = (
+    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+)
 _FLAGS = pa.array([False, True])
 
 
@@ -71,7 +74,7 @@ def tag_lists(array: pa.Array, name: str, separator: str | None) -> pa.Array:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.ListViewType | pa.LargeListViewType)
+    return isinstance(kind, _LISTS)
 
 
 def items_of(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -128,7 +131,13 @@ def _number(array: pa.Array, how: Derivation) -> pa.Array:
         values = as_values(array, Column(how.source, NUMERIC, how.source_kind))
         return pc.index_in(values, pa.array(how.value).cast(values.type))
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    ticks = as_values(array, Column(how.source, NUMERIC, "timestamp")).cast(pa.int64())
+    try:
+        ticks = as_values(array, Column(how.source, NUMERIC, "timestamp")).cast(pa.int64())
+    except TallytreeError:
+        raise TallytreeError(
+            f"Column {how.source!r} holds values that are no dates. Text must be like "
+            "2026-01-31 or 2026-01-31 18:30, without a zone. Cast it in a query."
+        ) from None
     parts = date_part(ticks.fill_null(0).to_numpy().astype(np.float64), how)
     return pa.array(parts.astype(np.int64), mask=ticks.is_null().to_numpy(False))
 

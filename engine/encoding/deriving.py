@@ -1,7 +1,7 @@
 """Planning the columns that `dates=` and `tags=` derive."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -22,7 +22,7 @@ from tallytree.encoding.columns import (
     kind_of,
 )
 from tallytree.encoding.derived import Deriver, is_list, items_of, tag_lists
-from tallytree.errors import TallytreeError, one_of
+from tallytree.errors import TallytreeError, listing, one_of
 
 log = logging.getLogger("tallytree")
 
@@ -49,7 +49,9 @@ def date_columns(column: Column, parts: Any, values: pa.Array) -> Iterator[Colum
         derive = Deriver([Column("\0", NUMERIC, "integer", derived=how)])
         return np.asarray(derive(pa.record_batch({column.name: values}))["\0"].drop_null())
 
-    for asked in dict.fromkeys([parts] if isinstance(parts, str) else parts or usual):
+    for asked in dict.fromkeys(
+        [parts] if isinstance(parts, str) else usual if parts is None else [*parts] or usual
+    ):
         part, _, given = str(asked).partition("=")
         one_of("A part of a date", part, [*PERIODS, AGE])
         how = Derivation(column.name, column.kind, part, PERIODS[part][0] if part != AGE else 0)
@@ -99,7 +101,13 @@ def may_hold_tags(kind: pa.DataType) -> bool:
 
 
 def tag_columns(column: Column, separator: Any, values: pa.Array) -> list[Column]:
-    """A flag for each of the commonest tags that come more than once in the sample."""
+    """A flag for each of the commonest tags that come more than once in the sample.
+
+    In place of a separator, the tags themselves may be given.
+    """
+    listed, separator = (
+        (separator, None) if isinstance(separator, list | tuple) else (None, separator)
+    )
     if not may_hold_tags(values.type) and column.kind != "text":
         raise TallytreeError(
             f"tags names {column.name!r}, which holds neither text nor lists of it."
@@ -114,21 +122,9 @@ def tag_columns(column: Column, separator: Any, values: pa.Array) -> list[Column
     elif not isinstance(separator, str) or len(separator) != 1 or not separator.isprintable():
         raise TallytreeError(f"The separator of tags must be one character, not {separator!r}.")
     items, _ = items_of(tag_lists(values, column.name, separator))
-    counted = pa.table(items.drop_null().value_counts()).sort_by(
-        [("counts", "descending"), ("values", "ascending")]
+    tags = (
+        _commonest(column, items, len(values)) if listed is None else _checked(listed, items.type)
     )
-    counted = counted.filter(pc.not_equal(counted["values"].cast(pa.large_string()), ""))
-    counts = counted["counts"].to_numpy()
-    kept = min(np.count_nonzero(counts > (len(values) >= 100)), MOST_TAGS)
-    if not column.chosen and 2 * counts[:kept].sum() <= counts.sum():
-        return []
-    if (lost := 1 - counts[:kept].sum() / max(counts.sum(), 1)) > 0.01 and kept:
-        log.warning(
-            "The %d commonest tags of %r count, which leaves out %.0f%% of its tags.",
-            kept,
-            column.name,
-            100 * lost,
-        )
     how = Derivation(column.name, column.kind, TAG, None, separator)
     return [
         Column(
@@ -138,5 +134,33 @@ def tag_columns(column: Column, separator: Any, values: pa.Array) -> list[Column
             "a tag",
             derived=replace(how, value=tag),
         )
-        for tag in counted["values"][:kept].to_pylist()
+        for tag in tags
     ]
+
+
+def _checked(tags: Sequence[Any], kind: pa.DataType) -> list[Any]:
+    wanted = int if pa.types.is_integer(kind) else str
+    if not 0 < len(tags) <= MOST_TAGS or {*map(type, tags)} != {wanted} or "" in tags:
+        raise TallytreeError(
+            f"List 1 to {MOST_TAGS} tags of the column's type, not {listing(tags)}."
+        )
+    return [*dict.fromkeys(tags)]
+
+
+def _commonest(column: Column, items: pa.Array, rows: int) -> list[Any]:
+    counted = pa.table(items.drop_null().value_counts()).sort_by(
+        [("counts", "descending"), ("values", "ascending")]
+    )
+    counted = counted.filter(pc.not_equal(counted["values"].cast(pa.large_string()), ""))
+    counts = counted["counts"].to_numpy()
+    kept = min(np.count_nonzero(counts > (rows >= 100)), MOST_TAGS)
+    if not column.chosen and 2 * counts[:kept].sum() <= counts.sum():
+        return []
+    if (lost := 1 - counts[:kept].sum() / max(counts.sum(), 1)) > 0.01 and kept:
+        log.warning(
+            "The %d commonest tags of %r count, which leaves out %.0f%% of its tags.",
+            kept,
+            column.name,
+            100 * lost,
+        )
+    return list(counted["values"][:kept].to_pylist())

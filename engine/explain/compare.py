@@ -119,7 +119,8 @@ def comparison(old: Segments, new: Segments) -> Comparison:
     )
     noise = sum(1 / _sample_size(model) for model in (old, new))
     # Sizes from leaves differ with the leaves. The totals do not, and show any real change.
-    if not (before.exact and after.exact) and drifts[0].distance < UNCHANGED:
+    paired = len(old) == len(new) and (found >= 0).all()
+    if paired and not (before.exact and after.exact) and drifts[0].distance < UNCHANGED:
         noise = np.inf
     changes = [_change(left.pop(origin[now.number], None), now, noise) for now in after.segments]
     changes += [

@@ -72,7 +72,9 @@ def shared_columns(old: Segments, new: Segments) -> Iterator[Shared]:
             yield Shared(column, column.name in clustered, *_lined_up((old, i), (new, j)))
     numeric = {column.name: j for j, column in enumerate(after.numeric)}
     for i, column in enumerate(before.numeric):
-        if (j := numeric.get(column.name)) is not None:
+        if (j := numeric.get(column.name)) is not None and (
+            column.opening == after.numeric[j].opening
+        ):
             least = np.nan_to_num(np.fmin(before.low[i], after.low[j]))
             sides = _on_one_scale((old, i), (new, j), least=float(least))
             yield Shared(column, column.name in clustered, ["missing", "present"], *sides)

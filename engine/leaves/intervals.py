@@ -4,6 +4,7 @@ A leaf holds only a number's mean and variance, so its rows are taken to be spre
 range that has those. A pass over the rows counts the intervals exactly.
 """
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,8 @@ from tallytree.leaves.reduced import free_name
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.runtime.arrays import Floats, ratio
 
+log = logging.getLogger("tallytree")
+
 INTERVALS = 10
 _REACH = 2.5
 """Standard deviations. The first and the last interval take in what lies beyond."""
@@ -32,6 +35,8 @@ def with_intervals(leaves: Leaves, intervals: int = INTERVALS) -> Leaves:
         if not layout.plan.column_weights.get(column.name, 1):
             continue
         weights[column.name] = 0.0
+        if column.derived:
+            log.warning("%r is left out: a part of a date is not cut into intervals.", column.name)
         if column.derived or len(edges := _edges(leaves, j, count)) == 0:
             continue
         counts = _counts(leaves, j, edges)

@@ -70,6 +70,14 @@ class Dialect:
 
 
 class DuckDB(Dialect):
+    def instant(self, value: str, kind: str) -> str:
+        if kind != "timestamp":
+            return super().instant(value, kind)
+        # It has no EPOCH_US for nanoseconds with a zone, and one cast for all would shift times.
+        zoned, unzoned = (f"EPOCH_US(CAST({value} AS TIMESTAMP{zone}))" for zone in ("TZ", ""))
+        has_zone = f"TYPEOF({value}) IN ('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ_NS')"
+        return f"CASE WHEN {has_zone} THEN {zoned} ELSE {unzoned} END"
+
     def holds(self, items: str, item: str, text: bool) -> str:
         return f"LIST_CONTAINS({f'CAST({items} AS TEXT[])' if text else items}, {item})"
 

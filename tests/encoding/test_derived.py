@@ -3,8 +3,10 @@
 from collections import Counter
 from datetime import date, datetime
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from agreeing import labels_everywhere
@@ -153,7 +155,7 @@ def test_dates_ratings_and_tags_in_sql(postgres, tmp_path):
         ({"dates": {"at": ["huor"]}}, "Did you mean 'hour'"),
         ({"dates": {"at": ["age=soon"]}}, "is not like"),
         ({"dates": ["n"]}, "holds no dates"),
-        ({"dates": ["word"]}, "cannot be read"),
+        ({"dates": ["word"]}, "are no dates"),
         ({"tags": ["n"]}, "neither text nor lists"),
         ({"ordinal": ["word"]}, "no evident order"),
         ({"ordinal": {"word": ["x", "y"]}}, "none of them"),
@@ -181,3 +183,32 @@ def test_the_estimator_has_information_criteria():
     assert fitted.n_parameters_ == 5 and fitted.relative_entropy(rows) > 0.99
     assert fitted.aic(rows) == pytest.approx(10 - 2 * total, rel=0.01)
     assert fitted.bic(rows) == pytest.approx(5 * np.log(40) - 2 * total, rel=0.01)
+
+
+def test_polars_lists_and_listed_tags():
+    shards = [pl.DataFrame({"a": ["u", "v"] * 50, "l": [["p"], [tag]] * 50}) for tag in "qr"]
+    summary = tt.summarize(shards[0])
+    assert summary.cluster(2).examples(shards[0], 1)["l"].to_pylist() == [["p"], ["q"]]
+    with pytest.raises(tt.TallytreeError, match="the same list"):
+        tt.merge([summary, tt.summarize(shards[1])])
+    merged = tt.merge([tt.summarize(shard, tags={"l": [*"pqr"]}) for shard in shards])
+    assert merged.value_counts("l has r") == {False: 150, True: 50}
+
+
+def test_hours_that_were_opened_elsewhere_are_not_compared():
+    hours = np.tile([9, 22], 200) + np.arange(400) // 2 % 2
+    rows = pa.table({"a": ["u", "v"] * 200, "at": hours.astype("M8[h]").astype("M8[s]")})
+    old = tt.summarize(rows, dates={"at": "hour=3"}).cluster(2)
+    new = tt.summarize(rows, dates={"at": "hour=16"}).cluster(match=old)
+    assert (new.predict(rows) == old.predict(rows)).all()
+    assert not any(drift.drifted for drift in tt.compare(old, new).columns)
+
+
+def test_nanoseconds_with_a_zone_in_duckdb():
+    times = pd.date_range("2024-01-01", periods=200, freq="7h", tz="UTC").as_unit("ns")
+    rows = pa.table({"at": times})
+    model = tt.summarize(rows, dates="at").cluster(3)
+    with duckdb.connect() as connection:
+        connection.execute("SET TimeZone = 'Asia/Tokyo'").register("t", rows)
+        found = connection.sql(model.to_sql("t")).order('"at"').project("cluster").fetchall()
+    assert [label for (label,) in found] == model.predict(rows).tolist()

@@ -125,6 +125,6 @@ def mine(counts: SupportCounter, search: Search, effort: Effort | None = None) -
 
 def _nothing_dense(search: Search, cliques: int) -> str:
     cures = ["Lower alpha" + (" or min_size" if search.min_share else "")]
-    cures += [] if search.subspace else ["set subspace=True"]
+    cures += [] if search.subspace else ["set CLICK's subspace=True"]
     cures += ["set expand=True"] if cliques and not search.expand else []
     return f"At alpha={search.alpha:g} there is no dense box. {', or '.join(cures)}."

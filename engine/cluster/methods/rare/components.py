@@ -99,5 +99,5 @@ def scores(problem: Problem, lines: Floats, scorer: Scorer) -> Floats:
     for j, centre in enumerate(scorer.centre):
         deviations = np.maximum(squares[:, j] - 2 * centre * sums[:, j] + seen[:, j] * centre**2, 0)
         own = seen[:, j] * scorer.log_normalizer[j] - scorer.half_precision[j] * deviations
-        total += np.maximum(own, seen[:, j] * scorer.floor)
+        total += np.maximum(own, seen[:, j] * np.nan_to_num(scorer.floor, neginf=-1e200))
     return total
