@@ -92,6 +92,10 @@ class _Change:
         self._before = problem.sufficient_of(moved)
         self._segments: Floats = (membership(old.group, len(old)) @ self._before).toarray()
         self.shares = self._segments[:, 0] / self._segments[:, 0].sum()
+        sure = problem.leaves.settled
+        sure[slots[old.active.settled]] = True
+        home = np.where(sure, np.arange(len(sure)), problem.offsets[problem.column])
+        self._pooling = membership(home, problem.n_slots).T
 
     def beyond_chance(self, leaves: Mask, group: Ints) -> float:
         """Nats a row by which some leaves' totals differ from a blend of the old segments."""
@@ -105,13 +109,16 @@ class _Change:
         )
         blends = self.shares, sums[:, 0] / sums[:, 0].sum()
         lost = min(self._divergence(now, blend[None] @ profiles) for blend in blends)
-        parameters = np.count_nonzero(problem.split(now).counts) + 2 * problem.n_numeric
+        parameters = (
+            np.count_nonzero(problem.split(now).counts @ self._pooling) + 2 * problem.n_numeric
+        )
         return float(lost - parameters * (1 / now[0, 0] + 1 / self._old.evidence))
 
     def _divergence(self, now: Floats, before: Floats) -> float:
         """Summed over the columns, against the mean of both sides: no value is impossible."""
         problem, sides = self._problem, self._problem.split(np.vstack([now, before]))
         shares = ratio(sides.counts, problem.by_column(sides.counts)[:, problem.column])
+        shares = shares @ self._pooling
         means = problem.means(sides)
         variance = np.maximum(ratio(sides.squares, sides.seen) - means**2, 0) + problem.jitter
         both = variance.mean(axis=0) + np.ptp(means, axis=0) ** 2 / 4

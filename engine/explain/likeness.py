@@ -6,6 +6,7 @@ lined up by what they are, and numbers are compared from their moments in the us
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -104,6 +105,9 @@ def _lined_up(*pair: tuple[Segments, int]) -> tuple[list[str], Side, Side]:
         np.vstack([s.stats.table, s.total.table])[:, s.leaves.layout.slots(j)] for s, j in pair
     ]
     limits = [{*names} for names, table in zip(own, counts, strict=True) if table[-1, 0] > 0]
+    marks = (s.leaves.settled[s.leaves.layout.slots(j)] for s, j in pair)
+    sure = {name for names, mark in zip(own, marks, strict=True) for name in compress(names, mark)}
+    limits += [sure | {RARE}] if limits else []
     labels = [name for name in dict.fromkeys(own[0] + own[1]) if all(name in s for s in limits)]
     place = {name: index for index, name in enumerate(labels)}
     first, second = (

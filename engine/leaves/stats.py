@@ -125,6 +125,16 @@ class Leaves:
         """For each categorical column, whether some of its rows are counted without a code."""
         return np.asarray(self.total.table[0, self.layout.offsets[:-1]] > 0)
 
+    @property
+    def settled(self) -> Mask:
+        """For each slot, whether its count would be about the same in any order of the rows.
+
+        Where values compete for n codes, one of a share under 1 / n may win its code late or never.
+        """
+        widths = np.diff(self.layout.offsets)
+        least = np.repeat(self.pooled * self.total.weight[0] / widths, widths)
+        return np.asarray(self.total.table[0] >= least)
+
     def positions(self, names: Collection[str]) -> tuple[Ints, Ints, Ints]:
         """Where the named columns are: among the categorical ones, the slots, and the numeric."""
         layout = self.layout

@@ -173,3 +173,15 @@ def test_models_of_different_tables_are_refused():
     old = tt.summarize(pa.table({"a": [*"xy"], "b": [*"xy"]})).cluster(2)
     with pytest.raises(tt.TallytreeError, match="no column in common"):
         tt.summarize(pa.table({"b": [0.5, 1.5], "c": [*"xy"]})).cluster(2, match=old)
+
+
+def test_pooled_values_in_another_order_are_no_change():
+    rng = np.random.default_rng(4)
+    kind, rank = rng.integers(3, size=200_000), (3000 * rng.random(200_000) ** 2).astype(int)
+    table = pa.table({"a": kind.astype(str), "b": (kind % 2).astype(str), "item": rank.astype(str)})
+    options = {"categorical": ["a", "b", "item"], "max_leaves": 200}
+    old = tt.summarize(table, **options).cluster(3)
+    new = tt.summarize(table.take(rng.permutation(200_000)), **options).cluster(match=old)
+    found = tt.compare(old, new)
+    assert {change.status for change in found.segments} == {"steady"}
+    assert found.columns[0].distance < 0.002
