@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -58,6 +59,7 @@ class RelationSource(Source, Part):
         self._open = opener
         self._on_close = on_close
         self._lengths: dict[str, float] = {}
+        self._measuring = threading.Lock()
         with querying(label), opener(0) as relation:
             # DuckDB does not tell names apart by case.
             refuse_duplicates(map(str.lower, relation.columns), label)
@@ -153,7 +155,8 @@ class RelationSource(Source, Part):
 
     def _text_bytes(self, names: Sequence[str]) -> float:
         text = [name for name in names if self._types[name] in _TEXT]
-        self._measure([name for name in text if name not in self._lengths])
+        with self._measuring:  # Each probe at once would raise DuckDB's limit for good.
+            self._measure([name for name in text if name not in self._lengths])
         return sum(self._lengths[name] for name in text)
 
     def _measure(self, names: Sequence[str]) -> None:
