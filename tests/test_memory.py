@@ -12,6 +12,7 @@ from peak import growth, needs_proc
 
 import tallytree as tt
 from benchmarks import awkward
+from tallytree.connectors import Request, open_source
 from tallytree.connectors.files import decoding
 
 pytestmark = pytest.mark.slow
@@ -58,3 +59,9 @@ def test_columns_that_are_decoded_apart_come_together_again(tmp_path, monkeypatc
     monkeypatch.setattr(decoding, "OPEN_BYTES", 1 << 20)
     apart = tt.summarize(tmp_path / "t.parquet", **roles)
     assert apart.leaves(spread=True) == tt.summarize(table, **roles).leaves(spread=True)
+    with open_source(tmp_path / "t.parquet") as source:
+        [piece, *_] = source.parts[0].pieces()
+        glanced = pa.Table.from_batches(
+            piece.batches(Request((*table.column_names,), batch_rows=64))
+        )
+    assert glanced.to_pydict() == table[: piece.rows].to_pydict()

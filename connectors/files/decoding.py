@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import IO
 
 import pyarrow as pa
@@ -88,8 +89,8 @@ class Decoder:
     groups: Sequence[int]
     batch_rows: int
     in_parallel: bool
-    prefetch: bool
-    """Whether to fetch the chunks whole, which takes a store far fewer requests."""
+    whole: bool
+    """Whether all rows are wanted, and not a glance at the first."""
 
     def batches(self, sizes: dict[str, int], coded: Collection[str]) -> Iterator[pa.RecordBatch]:
         """`sizes` gives the `open_bytes` of each column. Those that do not fit together are
@@ -99,14 +100,16 @@ class Decoder:
             if sets[-1] and sum(sizes[other] for other in sets[-1]) + size > OPEN_BYTES:
                 sets.append([])
             sets[-1].append(name)
+        glance = len(sets) > 1 and not self.whole
+        if glance:
+            yield _side_by_side([next(self._decode(names, coded)) for names in sets])
         with ExitStack() as stack:
             streams = []
             for names in sets[:-1]:
                 file = stack.enter_context(tempfile.TemporaryFile())
                 streams.append(_through(self._decode(names, coded), file))
-            for parts in zip(*streams, self._decode(sets[-1], coded), strict=True):
-                arrays = [array for part in parts for array in part.columns]
-                yield pa.RecordBatch.from_arrays(arrays, [*sizes]) if streams else parts[0]
+            together = zip(*streams, self._decode(sets[-1], coded), strict=True)
+            yield from map(_side_by_side, islice(together, int(glance), None))
 
     def _decode(self, names: list[str], coded: Collection[str]) -> Iterator[pa.RecordBatch]:
         footer = self.footer
@@ -118,7 +121,12 @@ class Decoder:
         )
         with self.found.open() as handle:
             leaves = [leaf for name in names for leaf in footer.leaves[name]]
-            fetched = self.prefetch and bool(fetched_bytes(footer.chunks(self.groups, names)))
+            # Fetching the chunks whole takes a store far fewer requests.
+            fetched = (
+                self.found.remote
+                and self.whole
+                and bool(fetched_bytes(footer.chunks(self.groups, names)))
+            )
             reader = pq.ParquetReader(memory_pool())
             reader.open(
                 handle,
@@ -131,6 +139,13 @@ class Decoder:
                 arrow_extensions_enabled=True,
             )
             yield from reader.iter_batches(self.batch_rows, self.groups, leaves, self.in_parallel)
+
+
+def _side_by_side(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(parts) == 1:
+        return parts[0]
+    names = [name for part in parts for name in part.schema.names]
+    return pa.RecordBatch.from_arrays([array for part in parts for array in part.columns], names)
 
 
 def _through(batches: Iterator[pa.RecordBatch], file: IO[bytes]) -> Iterator[pa.RecordBatch]:

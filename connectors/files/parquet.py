@@ -130,9 +130,9 @@ class ParquetPiece(Piece):
             chunks = footer.chunks(self.groups, names)
             stored_bytes = sum(c.total_uncompressed_size for cs in chunks.values() for c in cs)
             size = rows_per_batch(request, stored_bytes / (self.skip + self.rows))
-            found, whole = self.part.found, request.batch_rows > _GLANCE_ROWS
+            whole = request.batch_rows > _GLANCE_ROWS
             decoder = Decoder(
-                found, footer, self.groups, size, request.in_parallel, found.remote and whole
+                self.part.found, footer, self.groups, size, request.in_parallel, whole
             )
             sizes = {name: open_bytes(own) for name, own in chunks.items()}
             pages = {

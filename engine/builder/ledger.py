@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from tallytree.connectors import Part, Request, Source
 from tallytree.encoding.columns import Plan, as_plain, as_values
@@ -197,12 +197,10 @@ def _head(part: Part, plan: Plan) -> str | None:
                 break
     except TallytreeError:  # A column that is left out need not be there, nor readable.
         return None
-    changes = sum(one != other for line in lines for one, other in pairwise(line))
-    return (
-        hashlib.sha256(repr(lines).encode()).hexdigest()[:32]
-        if changes >= _FEWEST_CHANGES
-        else None
-    )
+    changes = (1 for line in lines for one, other in pairwise(line) if one != other)
+    if sum(islice(changes, _FEWEST_CHANGES)) < _FEWEST_CHANGES:
+        return None
+    return hashlib.sha256(repr(lines).encode()).hexdigest()[:32]
 
 
 def _shared(ledgers: Sequence[Sequence[Input]]) -> Input | None:
