@@ -74,8 +74,9 @@ def _without_spurious(
             break
         latest = family.converge(_search(LatentClasses(problem.of_leaves(kept)), k, options).scorer)
         spurious = spurious_clusters(strict, latest.group, k)
-        if spurious.sum() < fewest and sizable(latest):
-            best, fewest = latest, spurious.sum()
+        if spurious.sum() >= fewest or not sizable(latest):
+            break  # Each search costs as much as the first.
+        best, fewest = latest, spurious.sum()
     return best
 
 
