@@ -17,6 +17,7 @@ from benchmarks.bench import ROOT
 from benchmarks.boxes import Conditions, planted_boxes
 from benchmarks.paper_claims import Runs, verdicts
 from benchmarks.paper_runs import ARMS, DEFAULT, ENTIRE, PAPER, Experiment, timed
+from benchmarks.planted import write
 from benchmarks.tables import Public
 from tallytree.builder.settings import MAX_LEAVES
 
@@ -123,7 +124,7 @@ def recover_planted_boxes() -> dict[str, str]:
     for seed in range(PLANTED_SEEDS):
         population, planted = planted_boxes(seed)
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
-            planted.write(population, path := Path(folder, "boxes.parquet"), PLANTED_ROWS, seed)
+            write(population, path := Path(folder, "boxes.parquet"), PLANTED_ROWS, seed)
             rows += [(seed, *_recovery(path, planted, n)) for n in (MAX_LEAVES, 4 * MAX_LEAVES)]
     found = "seed", "`max_leaves`", "alpha", "boxes found", "after `refine`"
     return {"planted": page.table((*found, "summarize, s", "CLICK, s", "`refine`, s"), rows)}
