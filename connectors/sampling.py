@@ -1,7 +1,9 @@
 """Samples by absolute row position, so that storage does not change which rows are drawn."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -72,6 +74,16 @@ def gather(batches: Iterable[pa.RecordBatch], columns: Columns, request: Request
             chunks = [chunk.cast(kind) for chunk in chunks]
         arrays.append(pa.chunked_array(chunks, kind))
     return pa.Table.from_arrays(arrays, names=list(request.columns))
+
+
+def from_row(pieces: Sequence[Any], start: int) -> list[Piece]:
+    """Those that hold the rows from `start` on, of dataclasses with exact `rows` and a `skip`."""
+    rest: list[Piece] = []
+    for piece in pieces:
+        if (rows := piece.rows or 0) > start:
+            rest.append(replace(piece, rows=rows - start, skip=start))
+        start = max(start - rows, 0)
+    return rest
 
 
 def sample_of(pieces: Sequence[Piece], columns: Columns, request: Request, rows: int) -> pa.Table:

@@ -20,3 +20,8 @@ def checked_parts(name: object) -> list[str]:
     if not 1 <= len(parts) <= 3 or not all(parts):
         raise TallytreeError(f"{name!r} is not a table's name. Give name or schema.name.")
     return parts
+
+
+def identifier(*names: str) -> str:
+    """A quoted name, qualified if it has several parts."""
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)

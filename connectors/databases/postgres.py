@@ -17,11 +17,10 @@ from tallytree.connectors.databases.queries import (
     QuerySource,
     is_sorted,
     only_table,
-    quoted,
     single_select,
 )
 from tallytree.connectors.source import Request
-from tallytree.connectors.table_names import split_name
+from tallytree.connectors.table_names import identifier, split_name
 from tallytree.errors import no_such
 
 TYPE_KEY = b"postgres type"
@@ -56,7 +55,7 @@ class PostgresSource(QuerySource):
             [(self._snapshot,)] = rows_of(cursor, "SELECT pg_export_snapshot()")
             if query is None:
                 *parts, self.resumable = self._table(table)
-                self._named, name = quoted(*parts), f"table {'.'.join(parts)}"
+                self._named, name = identifier(*parts), f"table {'.'.join(parts)}"
                 label = f"table {parts[1]!r} of {self._server.name!r}"
             else:
                 query = single_select(query, "postgres")
@@ -93,15 +92,15 @@ class PostgresSource(QuerySource):
         names = cursor.fetch_arrow_table().column_names
         refuse_duplicates(names, label)
         # COALESCE gives a domain's base type.
-        types = ", ".join(f"pg_typeof(COALESCE({quoted(n)}, NULL))::text" for n in names)
+        types = ", ".join(f"pg_typeof(COALESCE({identifier(n)}, NULL))::text" for n in names)
         [kinds] = rows_of(
             cursor, f"SELECT {types} FROM (SELECT) AS one LEFT JOIN {nothing} ON true"
         )
         terms, marks = {}, {}
         for name, kind in zip(names, kinds, strict=True):
-            terms[name] = _readable(quoted(name), kind)
+            terms[name] = _readable(identifier(name), kind)
             if kind not in _AS_THEY_ARE and not kind.startswith(("date", "timestamp")):
-                terms[_WRITTEN + name], marks[name] = f"{quoted(name)}::text", kind
+                terms[_WRITTEN + name], marks[name] = f"{identifier(name)}::text", kind
         self._types = marks
         listed = ", ".join(f"{term} AS c{j}" for j, term in enumerate(terms.values()))
         cursor.execute(f"SELECT {listed} FROM {nothing}")
@@ -118,7 +117,7 @@ class PostgresSource(QuerySource):
         marks = self._versions
         if not self.resumable:
             self._columns.check(columns)
-            row = f"ROW({', '.join(map(quoted, sorted(columns)))})::text"
+            row = f"ROW({', '.join(map(identifier, sorted(columns)))})::text"
             with self._server.querying(self.label):
                 sql = f"SELECT sum(hashtextextended({row}, 0))::text FROM {self._origin}"
                 [(marks,)] = rows_of(self._keeper, sql)
@@ -135,7 +134,7 @@ class PostgresSource(QuerySource):
 
     def _is_flat(self, name: str) -> bool:
         """The driver would flatten an array of arrays."""
-        nested = f"SELECT FROM (SELECT {quoted(name)} AS a FROM {self._origin}) AS own"
+        nested = f"SELECT FROM (SELECT {identifier(name)} AS a FROM {self._origin}) AS own"
         with self._server.querying(self.label):
             sql = f"SELECT NOT EXISTS ({nested} WHERE array_ndims(a) > 1)"
             return bool(rows_of(self._keeper, sql)[0][0])

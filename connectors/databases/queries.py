@@ -43,10 +43,6 @@ def only_table(names: Sequence[str], label: str) -> str:
     raise TallytreeError(f"There {there}. Choose a table with --table, or give a --query.")
 
 
-def quoted(*names: str) -> str:
-    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
-
-
 class QuerySource(Source, Part):
     """Gives the rows of `FROM origin`."""
 

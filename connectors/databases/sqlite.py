@@ -13,11 +13,11 @@ from tallytree.connectors.databases.queries import (
     QuerySource,
     is_sorted,
     only_table,
-    quoted,
     single_select,
 )
 from tallytree.connectors.failures import explained
 from tallytree.connectors.filters.conditions import parsed
+from tallytree.connectors.table_names import identifier
 from tallytree.errors import no_such
 
 _TABLES = """
@@ -48,7 +48,7 @@ class SqliteSource(QuerySource):
             if query is None:
                 name = self._table(table, known)
                 self._ordered = known[name] == "table"
-                origin = self._in_stored_order(name) if self._ordered else quoted(name)
+                origin = self._in_stored_order(name) if self._ordered else identifier(name)
                 what = f"{known[name]} {name!r} of"
                 self.key = f"{Path(path).resolve()}::table {name}"
             else:
@@ -72,7 +72,9 @@ class SqliteSource(QuerySource):
     def _in_stored_order(self, table: str) -> str:
         """An index that covers the chosen columns would give its own order."""
         primary = self._connection.execute(_STORING_INDEX, [table]).fetchone()
-        return quoted(table) + (f" INDEXED BY {quoted(*primary)}" if primary else " NOT INDEXED")
+        return identifier(table) + (
+            f" INDEXED BY {identifier(*primary)}" if primary else " NOT INDEXED"
+        )
 
     def _names(self, origin: str) -> list[str]:
         nothing = self._connection.execute(f"SELECT * FROM {origin} LIMIT 0")
@@ -89,14 +91,16 @@ class SqliteSource(QuerySource):
     def _surveyed(self, origin: str) -> tuple[list[pa.Field], dict[str, str]]:
         """Its importer writes an empty text for a missing number."""
         names = self._names(origin)
-        kinds = (f"group_concat(DISTINCT typeof(NULLIF({quoted(name)}, '')))" for name in names)
+        kinds = (f"group_concat(DISTINCT typeof(NULLIF({identifier(name)}, '')))" for name in names)
         survey = self._connection.execute(f"SELECT count(*), {', '.join(kinds)} FROM {origin}")
         self.rows, *found = survey.fetchone()
         fields, terms = [], {}
         for name, listed in zip(names, found, strict=True):
             own = {*(listed or "null").split(",")} - {"null"}
             kind = _REAL if own == {_INTEGER, _REAL} else own.pop() if len(own) == 1 else _TEXT
-            value = quoted(name) if kind in (_TEXT, _BLOB) else f"NULLIF({quoted(name)}, '')"
+            value = (
+                identifier(name) if kind in (_TEXT, _BLOB) else f"NULLIF({identifier(name)}, '')"
+            )
             fields.append(pa.field(name, _TYPES[kind]))
             terms[name] = f"CAST({value} AS {kind})"
         return fields, terms
@@ -116,7 +120,7 @@ class SqliteSource(QuerySource):
 
     def fingerprint(self, columns: Sequence[str]) -> str:
         self._columns.check(columns)
-        digest, terms = xxhash.xxh3_128(), ", ".join(map(quoted, sorted(columns)))
+        digest, terms = xxhash.xxh3_128(), ", ".join(map(identifier, sorted(columns)))
         for rows in self._rows(f"SELECT {terms} FROM {self._origin}", 1000):
             digest.update(repr(rows).encode())
         return digest.hexdigest()

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from tallytree.connectors.duckdb.database import Connection, identifier, one_row
-from tallytree.connectors.table_names import checked_parts, split_name
+from tallytree.connectors.duckdb.database import Connection, one_row
+from tallytree.connectors.table_names import checked_parts, identifier, split_name
 from tallytree.errors import TallytreeError, listing, no_such
 
 _ENTRIES = """

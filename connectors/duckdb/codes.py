@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tallytree.connectors.duckdb.database import identifier, literal
+from tallytree.connectors.duckdb.database import literal
+from tallytree.connectors.table_names import identifier
 
 _MOST_VALUES = 1024
 _MOST_CHARACTERS = 32_768  # Every query spells out the values.

@@ -5,7 +5,7 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
@@ -166,9 +166,14 @@ def one_row(connection: Connection, sql: str) -> tuple[Any, ...]:
     return connection.sql(sql).fetchall()[0]
 
 
-def identifier(*names: str) -> str:
-    """A quoted name, qualified if it has several parts."""
-    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+@contextmanager
+def scratch_cursor(megabytes: int = 0) -> Iterator[Connection]:
+    """On a database in memory that lasts as long."""
+    with (
+        closing(Database.open(":memory:", writable=True)) as database,
+        database.cursor(megabytes) as cursor,
+    ):
+        yield cursor
 
 
 def literal(text: str) -> str:

@@ -2,10 +2,9 @@
 
 import glob
 import re
-import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import compress
 from operator import not_
 
@@ -13,16 +12,16 @@ import pyarrow as pa
 
 from tallytree.connectors.duckdb.database import (
     DUCKDB_ERRORS,
-    Database,
     Relation,
-    identifier,
     literal,
+    scratch_cursor,
 )
 from tallytree.connectors.duckdb.relations import RelationSource
 from tallytree.connectors.failures import explained
-from tallytree.connectors.files.formats import DataFile, scratch_file, suffix_of
+from tallytree.connectors.files.formats import DataFile, suffix_of
 from tallytree.connectors.files.parts import StreamedPart
 from tallytree.connectors.source import Request
+from tallytree.connectors.table_names import identifier
 from tallytree.errors import TallytreeError
 
 _MEGABYTES = 160
@@ -39,7 +38,9 @@ _ISO = r"'^\d{4}-\d\d-\d\d'"
 class JsonPart(StreamedPart):
     def __init__(self, found: DataFile) -> None:
         super().__init__(found)
-        path, packing = literal(glob.escape(self._unmarked())), found.compression or "uncompressed"
+        # DuckDB does not read past a byte order mark.
+        local = found.local(self, len(BOM_UTF8) if found.head.startswith(BOM_UTF8) else 0)
+        path, packing = literal(glob.escape(local)), found.compression or "uncompressed"
         call = f"read_json({path}, compression = '{packing}', {_AS_IT_IS}, "
 
         def read_as(types: dict[str, str]) -> None:
@@ -67,22 +68,9 @@ class JsonPart(StreamedPart):
         self._rows = RelationSource(self._relation, repr(self.key), lambda: None)
         self.schema = self._rows.schema
 
-    def _unmarked(self) -> str:
-        """A local path. DuckDB does not read past a byte order mark."""
-        if not self.found.head.startswith(BOM_UTF8):
-            return self.found.local(self)
-        copy = scratch_file(self)
-        with self.found.reading(), self.found.open() as file, copy.open("wb") as target:
-            file.read(len(BOM_UTF8))
-            shutil.copyfileobj(file, target)
-        return str(copy)
-
     @contextmanager
     def _relation(self, _: int) -> Iterator[Relation]:
-        with (
-            closing(Database.open(":memory:", writable=True)) as database,
-            database.cursor(_MEGABYTES) as cursor,
-        ):
+        with scratch_cursor(_MEGABYTES) as cursor:
             yield cursor.sql(self._sql)
 
     def read(self, names: list[str], batch_rows: int) -> Iterator[pa.RecordBatch]:

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import product
 from typing import Any
 
@@ -22,6 +22,7 @@ from tallytree.connectors.duckdb.database import (
     Relation,
     one_row,
     querying,
+    scratch_cursor,
 )
 from tallytree.connectors.duckdb.relations import Opener, RelationSource
 from tallytree.connectors.duckdb.table import StoredSource
@@ -66,9 +67,9 @@ def open_query_on(rows: Source, query: str, where: str | None) -> RelationSource
     if not rows.rereadable:
         raise TallytreeError("A query needs rows that can be read twice, and this is a stream.")
     label = f"the query on {rows.label}"
-    with closing(Database.open(":memory:", writable=True)) as scratch:
-        text = _single_select(scratch.connection, query)
-    sql = text if where is None else f"SELECT * FROM ({text}\n) WHERE {where}\n"
+    with scratch_cursor() as scratch:
+        text = _single_select(scratch, query)
+    sql = _filtered(text, where)
     # DuckDB cannot tell a stream which columns it needs.
     every = _EVERY_COLUMN.search(text)
     names = [n for n in rows.schema.names if every or n.lower().replace('"', '""') in text.lower()]
@@ -76,10 +77,7 @@ def open_query_on(rows: Source, query: str, where: str | None) -> RelationSource
 
     @contextmanager
     def opener(columns: int) -> Iterator[Relation]:
-        with (
-            closing(Database.open(":memory:", writable=True)) as database,
-            database.cursor(_JOIN_MEGABYTES + math.ceil(columns * _COLUMN_MEGABYTES)) as cursor,
-        ):
+        with scratch_cursor(_JOIN_MEGABYTES + math.ceil(columns * _COLUMN_MEGABYTES)) as cursor:
             yield cursor.register("data", table).sql(sql)
 
     with (
@@ -118,8 +116,7 @@ def _open(
         entry, sql = None, _single_select(connection, query)
         label = f"the query on {database.label}"
         path, name = catalog.paths[catalog.database], f"query {sql}"
-    if where is not None:
-        sql = f"SELECT * FROM ({sql}\n) WHERE {where}\n"
+    sql = _filtered(sql, where)
     stored = entry if entry and not entry.is_view and where is None else None
 
     with querying(label):
@@ -145,6 +142,10 @@ def _open(
         homes = [file or home for home, file in catalog.paths.items()]
         source.inputs = list(product(homes, [None], _table_names(connection, sql)))
     return source
+
+
+def _filtered(sql: str, where: str | None) -> str:
+    return sql if where is None else f"SELECT * FROM ({sql}\n) WHERE {where}\n"
 
 
 def _single_select(connection: Connection, query: str) -> str:

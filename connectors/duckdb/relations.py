@@ -11,9 +11,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tallytree.connectors.columns import Columns, declare, refuse_duplicates, rows_per_batch
-from tallytree.connectors.duckdb.database import TEXT_BYTES, Relation, identifier, querying, stream
+from tallytree.connectors.duckdb.database import TEXT_BYTES, Relation, querying, stream
 from tallytree.connectors.sampling import gather, windows
 from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
+from tallytree.connectors.table_names import identifier
 
 Opener = Callable[[int], AbstractContextManager[Relation]]
 """Lends the relation for one query that reads this many columns."""

@@ -90,12 +90,16 @@ class DataFile:
         with explained(failure, cure), reaching(repr(self.path)) if self.remote else nullcontext():
             yield
 
-    def local(self, owner: object) -> str:
-        """For a library that takes only a path. An object's copy lasts as long as `owner`."""
-        if not self.remote:
+    def local(self, owner: object, skipped: int = 0) -> str:
+        """For a library that takes only a path. A copy lasts as long as `owner`.
+
+        One is made of an object, and of a file whose first bytes are `skipped`.
+        """
+        if not (self.remote or skipped):
             return self.path
         copy = scratch_file(owner)
         with self.reading(), self.open() as file, copy.open("wb") as target:
+            file.seek(skipped)
             shutil.copyfileobj(file, target, 8 << 20)
         return str(copy)
 

@@ -54,13 +54,3 @@ class FilteredPiece(Piece):
             passed += len(rows)
         if self.rows is not None and passed != self.skip + self.rows:
             raise TallytreeError("The table changed while it was being read. Run again.")
-
-
-def from_row(pieces: Sequence[FilteredPiece], start: int) -> list[Piece]:
-    """Those of some counted pieces that hold the rows from `start` on."""
-    rest: list[Piece] = []
-    for piece in pieces:
-        if (rows := piece.rows or 0) > start:
-            rest.append(replace(piece, rows=rows - start, skip=start))
-        start = max(start - rows, 0)
-    return rest

@@ -14,8 +14,8 @@ from typing import Protocol
 import pyarrow as pa
 
 from tallytree.connectors.columns import Columns
-from tallytree.connectors.filters.pieces import FilteredPiece, RowTest, from_row
-from tallytree.connectors.sampling import cut, gather, sample_of
+from tallytree.connectors.filters.pieces import FilteredPiece, RowTest
+from tallytree.connectors.sampling import cut, from_row, gather, sample_of
 from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source, numbered
 
 _SURVEYORS = 4

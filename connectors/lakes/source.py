@@ -4,7 +4,6 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow as pa
 from tallytree.connectors.columns import Columns, declare
 from tallytree.connectors.failures import explained, reaching
 from tallytree.connectors.lakes.files import LakeFile, LakePiece
-from tallytree.connectors.sampling import sample_of
+from tallytree.connectors.sampling import from_row, sample_of
 from tallytree.connectors.source import Part, Piece, Request, Source
 from tallytree.errors import TallytreeError
 from tallytree.runtime.stores import each
@@ -34,12 +33,7 @@ class _Files(Part):
         return sum(piece.rows for piece in self._pieces)
 
     def pieces(self, start: int = 0) -> list[Piece]:
-        rest: list[Piece] = []
-        for piece in self._pieces:
-            if piece.rows > start:
-                rest.append(replace(piece, rows=piece.rows - start, skip=start))
-            start = max(start - piece.rows, 0)
-        return rest
+        return from_row(self._pieces, start)
 
     def fingerprint(self, columns: Sequence[str]) -> str:
         table = self._table

@@ -9,10 +9,9 @@ import pyarrow as pa
 from tallytree.connectors.columns import in_slices
 from tallytree.connectors.databases.connections import Server, rows_of
 from tallytree.connectors.databases.postgres import TYPE_KEY, PostgresSource
-from tallytree.connectors.databases.queries import quoted
 from tallytree.connectors.failures import explained
 from tallytree.connectors.source import Source
-from tallytree.connectors.table_names import checked_parts
+from tallytree.connectors.table_names import checked_parts, identifier
 from tallytree.errors import TallytreeError
 
 
@@ -44,7 +43,7 @@ def postgres_sink(
 ) -> Iterator[_PostgresSink]:
     server = Server.at(address)
     sink = _PostgresSink(server, table, schema)
-    name = quoted(*sink.parts)
+    name = identifier(*sink.parts)
     with ExitStack() as stack:  # Closing the connection rolls back what was not committed.
         with sink.writing():
             sink.cursor = cursor = stack.enter_context(server.cursor())
@@ -56,12 +55,12 @@ def postgres_sink(
         sink.ingest(schema.empty_table(), "create")
         yield sink
         with sink.writing():
-            alter = f"ALTER TABLE {quoted(*sink.parts)}"
+            alter = f"ALTER TABLE {identifier(*sink.parts)}"
             if casts := ", ".join(_casts(cursor, schema)):
                 cursor.execute(f"{alter} {casts}")
             if exists:
                 cursor.execute(f"DROP TABLE {name}")
-            cursor.execute(f"{alter} RENAME TO {quoted(final)}")
+            cursor.execute(f"{alter} RENAME TO {identifier(final)}")
             cursor.execute("COMMIT")
 
 
@@ -75,7 +74,7 @@ def _casts(cursor: Any, schema: pa.Schema) -> Iterator[str]:
         if written := (field.metadata or {}).get(TYPE_KEY):
             known = "SELECT format_type(to_regtype($1), -1)"
             if kind := rows_of(cursor, known, written.decode())[0][0]:
-                column = quoted(field.name)
+                column = identifier(field.name)
                 yield f"ALTER {column} TYPE {kind} USING {column}::{kind}"
 
 

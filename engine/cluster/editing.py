@@ -49,10 +49,6 @@ def check_editable(segments: Segments) -> None:
         raise TallytreeError("Rare groups cannot be split or combined. Use a model from `cluster`.")
 
 
-def _next_label(segments: Segments) -> int:
-    return max(int(segments.labels.max()) + 1, int(segments.details.get(NEXT, 0)))
-
-
 def _edited(
     old: Segments, tiers: tuple[Ints, Ints], within: Sequence[Sequence[str]], **changes: Any
 ) -> Segments:
@@ -60,7 +56,7 @@ def _edited(
     labels = changes.get("labels", old.labels)
     details = {
         EDITS: {"tier": tiers[0], "below": tiers[1], "within": [*map(list, within)]},
-        NEXT: max(_next_label(old), int(labels.max()) + 1),
+        NEXT: max(old.next_label, int(labels.max()) + 1),
         "why_k": "that is what your changes to the fitted model left",
     }
     return replace(old, method=old.method.edited(), details=details, matched=True, **changes)
@@ -94,7 +90,7 @@ def with_split(old: Segments, segment: int, name: str, parts: Segments) -> Segme
         owner=np.append(number[old.owner], first + parts.owner),
         group=group,
         stats=old.leaves.stats.grouped(group, first + len(parts)),
-        labels=np.append(old.labels[kept], _next_label(old) + parts.labels),
+        labels=np.append(old.labels[kept], old.next_label + parts.labels),
         names=(*old.names[:segment], *old.names[segment + 1 :], *parts.names),
         everyone=None,
     )

@@ -101,6 +101,12 @@ class Segments:
         return Problem(self.active, self.ignores_nulls, self.method.discounts_repeats)
 
     @property
+    def next_label(self) -> int:
+        """Neither it nor a higher one was ever given out."""
+        recorded = self.details.get(NEXT)
+        return max(int(self.labels.max()) + 1, recorded if isinstance(recorded, int) else 0)
+
+    @property
     def tiers(self) -> tuple[Ints, Ints]:
         """Each component's tier, and the tier that divides its rows, or 0.
 

@@ -56,8 +56,7 @@ def _gaps(column: Shared, one: Side, other: Side) -> Floats:
 def matched(new: Segments, old: Segments) -> Segments:
     """The number of a segment that went is never given out again."""
     found = predecessors(old, new, list(shared_columns(old, new)))
-    recorded = old.details.get(NEXT)
-    first = max(int(old.labels.max()) + 1, recorded if isinstance(recorded, int) else 0)
+    first = old.next_label
     fresh = [s for s in np.argsort(-new.stats.weight, kind="stable") if found[s] < 0]
     labels = old.labels[found]
     labels[fresh] = first + np.arange(len(fresh))

@@ -1,7 +1,7 @@
 """What labels carry, so that they can be joined back: a key, else a position, else the row."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -80,7 +80,7 @@ def _key(source: Source, plan: Plan) -> list[str]:
 
 
 def _is_unique(source: Source, name: str) -> bool:
-    from tallytree.connectors.duckdb.database import Database, querying
+    from tallytree.connectors.duckdb.database import querying, scratch_cursor
 
     field = source.as_written(name)
     schema = pa.schema([("id", value_type(field.type))])
@@ -94,10 +94,6 @@ def _is_unique(source: Source, name: str) -> bool:
     if any(pc.count_distinct(batch.column(0)).as_py() < len(batch) for batch in first):
         return False
     reader = pa.RecordBatchReader.from_batches(schema, chain(first, batches))
-    with (
-        closing(Database.open(":memory:", writable=True)) as database,
-        querying(source.label),
-        database.cursor(128) as cursor,
-    ):
+    with querying(source.label), scratch_cursor(128) as cursor:
         counts = cursor.from_arrow(reader).aggregate("count(*), count(DISTINCT id)").fetchall()
     return bool(counts[0][0] == counts[0][1])

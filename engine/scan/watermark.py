@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from tallytree.builder.state import State, Watermark
 from tallytree.connectors import Part, Piece, Request, Source
 from tallytree.connectors.columns import is_text
-from tallytree.connectors.filters.pieces import FilteredPiece, from_row
+from tallytree.connectors.filters.pieces import FilteredPiece
+from tallytree.connectors.sampling import from_row
 from tallytree.encoding.columns import Column, as_values
 from tallytree.encoding.hashing import mix_in_numbers, value_hashes
 from tallytree.errors import TallytreeError, no_such

@@ -74,7 +74,8 @@ class DuckDB(Dialect):
         if kind != "timestamp":
             return super().instant(value, kind)
         # It has no EPOCH_US for nanoseconds with a zone, and one cast for all would shift times.
-        zoned, unzoned = (f"EPOCH_US(CAST({value} AS TIMESTAMP{zone}))" for zone in ("TZ", ""))
+        zoned = super().instant(f"CAST({value} AS TIMESTAMPTZ)", kind)
+        unzoned = super().instant(f"CAST({value} AS TIMESTAMP)", kind)
         has_zone = f"TYPEOF({value}) IN ('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ_NS')"
         return f"CASE WHEN {has_zone} THEN {zoned} ELSE {unzoned} END"
 
