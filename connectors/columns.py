@@ -90,17 +90,17 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
-    def inner(field: pa.Field) -> pa.Field:
-        return field.with_type(_without_views(field.type))
-
+    if not kind.num_fields:
+        # Extension types written in Python need not be hashable.
+        return next((plain for view, plain in _WITHOUT_VIEWS.items() if kind == view), kind)
+    fields = [
+        own.with_type(_without_views(own.type)) for own in map(kind.field, range(kind.num_fields))
+    ]
     if isinstance(kind, pa.LargeListType):
-        return pa.large_list(inner(kind.value_field))
+        return pa.large_list(*fields)
     if isinstance(kind, pa.FixedSizeListType):
-        return pa.list_(inner(kind.value_field), kind.list_size)
-    if isinstance(kind, pa.StructType):
-        return pa.struct(map(inner, kind))
-    # Extension types written in Python need not be hashable.
-    return next((plain for view, plain in _WITHOUT_VIEWS.items() if kind == view), kind)
+        return pa.list_(*fields, kind.list_size)
+    return pa.struct(fields) if isinstance(kind, pa.StructType) else kind
 
 
 def declare(fields: Iterable[pa.Field], label: str) -> pa.Schema:

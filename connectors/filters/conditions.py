@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -130,12 +131,18 @@ def column_named(name: str, schema: pa.Schema) -> str | None:
 
 def are_disjoint(one: str, other: str) -> bool:
     """Whether two conditions are seen to hold of no row together."""
-    pairs = product(*(comparisons(parsed(where)) for where in (one, other)))
+    pairs = product(_comparisons_in(one), _comparisons_in(other))
     return any(
         all(_excludes(*read) or _excludes(*read[::-1]) for read in _readings(a, b))
         for a, b in pairs
         if _folded(a.term) == _folded(b.term)
     )
+
+
+@cache
+def _comparisons_in(where: str) -> tuple[Comparison, ...]:
+    """A merge sets each condition against every other."""
+    return (*comparisons(parsed(where)),)
 
 
 def _folded(term: str) -> str:
@@ -148,14 +155,23 @@ def _readings(one: Comparison, other: Comparison) -> Iterator[tuple[Comparison, 
     texts = [*one.values, *other.values]
     if not all(isinstance(text, str) for text in texts):
         return
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as scratch:
-        scratch.execute("SET TimeZone = 'UTC'")
-        for cast in _CASTS:
-            sql = f"SELECT {cast} FROM unnest(?) AS texts(v)"
-            values = [value for (value,) in scratch.execute(sql, [texts]).fetchall()]
-            if None not in values:
-                first, rest = values[: len(one.values)], values[len(one.values) :]
-                yield one._replace(values=(*first,)), other._replace(values=(*rest,))
+    for values in zip(*map(_read_as_other_types, texts), strict=True):
+        if None not in values:
+            first, rest = values[: len(one.values)], values[len(one.values) :]
+            yield one._replace(values=first), other._replace(values=rest)
+
+
+@cache
+def _read_as_other_types(text: str) -> tuple[Any, ...]:
+    with _scratch().cursor() as cursor:
+        cursor.execute("SET TimeZone = 'UTC'")
+        sql = f"SELECT {', '.join(_CASTS)} FROM (SELECT CAST(? AS TEXT) AS v)"
+        return tuple(cursor.execute(sql, [text]).fetchall()[0])
+
+
+@cache
+def _scratch() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
 
 def _excludes(one: Comparison, other: Comparison) -> bool:
