@@ -84,6 +84,7 @@ def running_postgres():
     binaries = postgres_binaries()
     # The server refuses to run as root, and another user cannot enter pytest's own folders.
     user = "nobody" if os.geteuid() == 0 else None
+    switch = ["setpriv", f"--reuid={user}"] if user else []
     with tempfile.TemporaryDirectory(prefix="tallytree-postgres-") as folder:
         port, password = free_port(), secrets.token_hex(16)
         Path(folder, "password").write_text(password)
@@ -91,8 +92,9 @@ def running_postgres():
             shutil.chown(path, user)
 
         def run(program, *arguments):
-            command = [binaries / program, "-D", "data", *arguments]
-            done = subprocess.run(command, cwd=folder, user=user, capture_output=True, text=True)
+            # With `user=`, Python forks, which fails once this process has reserved much memory.
+            command = [*switch, binaries / program, "-D", "data", *arguments]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
 
         login = "--username=tester", "--auth=scram-sha-256", "--pwfile=password"
