@@ -80,7 +80,7 @@ def _key(source: Source, plan: Plan) -> list[str]:
 
 
 def _is_unique(source: Source, name: str) -> bool:
-    from tallytree.connectors.duckdb.database import querying, scratch_cursor
+    from tallytree.connectors.duckdb.database import querying, scratch_cursor, stream
 
     field = source.as_written(name)
     schema = pa.schema([("id", value_type(field.type))])
@@ -94,6 +94,12 @@ def _is_unique(source: Source, name: str) -> bool:
     if any(pc.count_distinct(batch.column(0)).as_py() < len(batch) for batch in first):
         return False
     reader = pa.RecordBatchReader.from_batches(schema, chain(first, batches))
+    # A sort spills within so little memory, where DuckDB's count of distinct values fails.
     with querying(source.label), scratch_cursor(128) as cursor:
-        counts = cursor.from_arrow(reader).aggregate("count(*), count(DISTINCT id)").fetchall()
-    return bool(counts[0][0] == counts[0][1])
+        last = None
+        for batch in filter(len, stream(cursor.from_arrow(reader).order("id"), request.batch_rows)):
+            ids = batch.column(0)
+            if ids.null_count or ids[0] == last or pc.equal(ids[1:], ids[:-1]).true_count:
+                return False
+            last = ids[-1]
+    return True

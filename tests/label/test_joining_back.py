@@ -134,3 +134,13 @@ def test_no_exported_leaf_is_smaller_than_asked(least):
     assert len(leaves) >= min(summary.n_leaves, 2400 // least) / 4
     with refused("only 2,400"):
         summary.leaves(min_rows=2401)
+
+
+@pytest.mark.parametrize("last", [2_999_999, 65_535, None])
+def test_a_key_among_millions_of_rows(tmp_path, last):
+    with duckdb.connect(path := tmp_path / "a.duckdb") as connection:
+        columns = "if(n < 2999999, n, ?) AS customer_id, n % 2 = 0 AS even"
+        connection.execute(f"CREATE TABLE t AS SELECT {columns} FROM range(3000000) t(n)", [last])
+    tt.summarize(path).cluster(2).assign(path, tmp_path / "labels.parquet")
+    carried = ["customer_id"] if last == 2_999_999 else ["customer_id", "even"]
+    assert pq.read_schema(tmp_path / "labels.parquet").names == [*carried, "cluster"]
