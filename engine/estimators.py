@@ -26,7 +26,7 @@ from sklearn.utils.validation import (
 
 from tallytree.api import summarize
 from tallytree.builder.settings import MEMORY
-from tallytree.cluster.density import free_parameters
+from tallytree.cluster.likelihood import free_parameters
 from tallytree.cluster.problem import Options, Problem
 from tallytree.connectors import Request, open_source
 from tallytree.connectors.arrow.frames import as_arrow

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from tallytree.cluster import editing
-from tallytree.cluster.method import Method, methods_that
+from tallytree.cluster.methods.click.mining import DenseBoxes
+from tallytree.cluster.methods.hierarchical import Hierarchy
 from tallytree.cluster.rare_groups import beside
-from tallytree.cluster.segments import EDITS, Segments
+from tallytree.cluster.segments import Segments
+from tallytree.cluster.verdict import trust_in
 from tallytree.encoding.planning import Names, names_in
 from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.label.assign import Assigned, Output, write_here, write_remotely, writes_into
@@ -35,20 +37,31 @@ from tallytree.storage import envelope
 from tallytree.storage.models import load_segments, segments_record
 
 if TYPE_CHECKING:
-    from tallytree.cluster.methods.click.rules import Rules
     from tallytree.explain.compare import Comparison
     from tallytree.explain.describe import Description
 
 log = logging.getLogger("tallytree")
 
-Ability = TypeVar("Ability")
+_METHOD_OF = {
+    **dict.fromkeys(("linkage", "cut"), "hierarchical"),
+    **dict.fromkeys(("rules", "memberships", "nearest"), "click"),
+}
+"""The members that only the models of some methods have. See `method_models`."""
 
 
 class Model:
     """Segments, and the rule that gives any row one. Made by `Summary.cluster` and `load`."""
 
     def __init__(self, segments: Segments) -> None:
-        self._segments = segments
+        from tallytree.method_models import HierarchyModel, RuleModel
+
+        kinds: dict[type, type[Model]] = {Hierarchy: HierarchyModel, DenseBoxes: RuleModel}
+        self._segments, self.__class__ = segments, kinds.get(type(segments.results), Model)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHOD_OF:
+            raise self._needs(name, _METHOD_OF[name])
+        raise AttributeError(f"'Model' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         what = "rare groups" if self._segments.method.rare else f"segments by {self.method}"
@@ -91,25 +104,20 @@ class Model:
     @property
     def k_scores(self) -> pa.Table | None:
         """The table behind a chosen k; None where k was given."""
-        if (choice := self._segments.details.get("choice")) is None:
+        if (choice := self._segments.choice) is None:
             return None
-        ks = np.arange(len(choice["evidence"])) + 1
-        return pa.table(
-            {
-                "k": ks,
-                "evidence": pa.array(choice["evidence"], from_pandas=True),
-                "smallest_share": pa.array(choice["smallest"], from_pandas=True),
-                "stability": pa.array(choice["stability"], from_pandas=True),
-            }
-        )
+        names = "evidence", "smallest_share", "stability"
+        scores = (pa.array(own, from_pandas=True) for own in vars(choice).values())
+        return pa.table([np.arange(len(choice.evidence)) + 1, *scores], ["k", *names])
 
     def info(self) -> dict[str, Any]:
-        """Give the model's method, columns and sizes.
+        """Give the model's method, verdict, columns and sizes.
 
         Returns
         -------
         dict
-            Plain data that `json.dumps` takes. `why_k` is the reason for a chosen k.
+            Plain data that `json.dumps` takes. `why_k` is the reason for a chosen k, and `verdict`
+            is "separate", "overlapping" or "none".
 
         Examples
         --------
@@ -123,49 +131,22 @@ class Model:
             "method": self.method,
             "k": self.k,
             "why_k": segments.why_k,
+            "verdict": trust_in(segments).verdict,
             "n_rows": segments.leaves.n_rows,
             "n_leaves": len(segments.leaves),
             "columns": self.columns,
             "sizes": self.sizes,
-            **segments.details.get("facts", {}),
+            **segments.facts,
         }
 
-    def _needs(self, what: str, ability: Callable[[Method], Ability | None]) -> Ability:
-        if found := ability(self._segments.method):
-            return found
-        if EDITS in self._segments.details:
-            raise TallytreeError(
+    def _needs(self, what: str, method: str) -> TallytreeError:
+        if self._segments.edits:
+            return TallytreeError(
                 f"{what} needs the model as it was before it was split or combined."
             )
-        able = methods_that(ability)[0]
-        raise TallytreeError(f"{what} needs method={able!r}, and this model's is {self.method!r}.")
-
-    @property
-    def linkage(self) -> Floats:
-        """A hierarchy's merges, as `scipy.cluster.hierarchy.dendrogram` takes them."""
-        dendrogram = self._needs("A linkage", lambda method: method.dendrogram)
-        return dendrogram(self._segments.details).linkage()
-
-    def cut(self, k: int) -> "Model":
-        """Cut the same hierarchy into another number of segments, with no new fit.
-
-        Parameters
-        ----------
-        k : int
-            The number of segments.
-
-        Returns
-        -------
-        Model
-            Its segments lie within those of any coarser cut.
-
-        Examples
-        --------
-        >>> tt.summarize("sales.parquet").cluster(8, "hierarchical").cut(3).k
-        3
-        """
-        dendrogram = self._needs("A cut", lambda method: method.dendrogram)
-        return Model(editing.cut(self._segments, dendrogram(self._segments.details), k))
+        return TallytreeError(
+            f"{what} needs method={method!r}, and this model's is {self.method!r}."
+        )
 
     @checks_keywords
     def split(
@@ -297,7 +278,8 @@ class Model:
         >>> model.predict_proba("january.parquet").shape
         (1500, 4)
         """
-        self._needs("predict_proba", lambda method: method.probabilistic)
+        if not self._segments.method.probabilistic:
+            raise self._needs("predict_proba", "mixture")
         with scanning_for(self._segments, source, options) as (segments, scanner):
             parts = scanner.by_position()(segments.active, Labeller.of(segments).probabilities)
             return np.vstack([np.empty((0, self.k)), *parts])
@@ -403,9 +385,8 @@ class Model:
     ) -> "Model":
         """Fit the segments to the rows themselves, in further passes.
 
-        A mixture that has not been named or matched is first searched for again, on a sample that
-        is the same in any row order. A k that was chosen is then chosen again. Rare groups take
-        two passes, and those that turn out ordinary are dropped.
+        Each pass is a step of EM or of Lloyd's algorithm, and is kept only if it gains. The number
+        of segments stays. Rare groups take two passes, and those that prove ordinary are dropped.
 
         Parameters
         ----------
@@ -570,61 +551,6 @@ class Model:
             return evaluate(segments, scanner, label)
 
     @property
-    def rules(self) -> "Rules":
-        """The boxes of CLICK or CACTUS as rules, with support and lift."""
-        self._needs("A list of rules", lambda method: method.rules)
-        from tallytree.cluster.methods.click.rules import Rules
-
-        return Rules(self._segments.rules or [])
-
-    @checks_keywords
-    def memberships(self, source: Any, **options: Unpack[ScanOptions]) -> pa.ChunkedArray:
-        """List all the CLICK clusters that hold each row.
-
-        Parameters
-        ----------
-        source : path, address, data frame, Arrow object or connection
-            The rows, as for `tallytree.summarize`.
-        **options
-            `threads`, `progress`, `ignore_absent`, and how to read the source.
-
-        Returns
-        -------
-        pyarrow.ChunkedArray
-            A list of labels for each row.
-
-        Examples
-        --------
-        >>> model = tt.summarize("sales.parquet").cluster(method="click")
-        >>> len(model.memberships("january.parquet"))
-        1500
-        """
-        from tallytree.label.boxes import memberships
-
-        self._needs("memberships", lambda method: method.rules)
-        with scanning_for(self._segments, source, options) as (segments, scanner):
-            return memberships(segments, scanner)
-
-    def nearest(self) -> "Model":
-        """Let a row in no CLICK cluster take the nearest, in place of -1.
-
-        Returns
-        -------
-        Model
-            The same clusters. A row takes the box of whose conditions it fails fewest.
-
-        Examples
-        --------
-        >>> model = tt.summarize("sales.parquet").cluster(method="click")
-        >>> int(model.nearest().predict("january.parquet").min())
-        0
-        """
-        from tallytree.label.boxes import with_nearest
-
-        self._needs("nearest", lambda method: method.rules)
-        return Model(with_nearest(self._segments))
-
-    @property
     def names(self) -> dict[int, str]:
         """Each segment's name: the user's, or one made from what sets it apart."""
         from tallytree.explain.describe import titles
@@ -775,6 +701,7 @@ class Model:
         >>> model = tt.summarize("sales.parquet").cluster(4)
         >>> model.save("sales.model")
         """
+        trust_in(self._segments)
         with locked(path):
             envelope.write(path, segments_record(self._segments))
 
@@ -808,7 +735,7 @@ def segments_of(model: Model | str | Path) -> Segments:
         return model._segments
     if not isinstance(model, str | os.PathLike):
         raise TallytreeError(f"Give a model or the path of one, not a {type(model).__name__}.")
-    return load_segments(model)
+    return load_segments(os.fspath(model))
 
 
 def _tell_of_unseen(unseen: Mapping[str, int]) -> None:

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from tallytree.api import SummaryOptions, inspect, summarize
-from tallytree.cluster.continuing import KEPT
 from tallytree.cluster.fitting import Clusterer, FitOptions, checked_options
 from tallytree.cluster.methods import MethodName
-from tallytree.cluster.selection.choose_k import DRAFT
 from tallytree.connectors import ReadOptions, Source, open_source
 from tallytree.encoding.planning import Names, names_in
 from tallytree.errors import TallytreeError
@@ -116,15 +114,11 @@ def run(
             with step("Summarizing") as progress:
                 building |= {"checkpoint": summary_path, "resume": resume}
                 summary = summarize(opened, threads=threads, progress=progress, **building)
-            fit = partial(summary._fitted, k, method, old, threads=threads, **fitting)
-            # The sample of the refining pass chooses k again, so the leaves need only a draft.
-            for draft in (k is None and method == "mixture" and old is None, False):
-                with step("Clustering"):
-                    model = fit(draft=draft).nearest() if nearest else fit(draft=draft)
-                model, rare = _refined(summary, model, opened, threads, step)
-                if model._segments.why_k != DRAFT:
-                    break
-            del summary, fit
+            with step("Clustering"):
+                model = summary.cluster(k, method, match=old, threads=threads, **fitting)
+                model = model.nearest() if nearest else model
+            model, rare = _refined(summary, model, opened, threads, step)
+            del summary
             with step("Labelling") as progress:
                 model.assign(
                     opened,
@@ -180,6 +174,6 @@ def _refined(
     with step("Finding rare groups"):
         rare = summary._rare_groups(segments.leaves, segments.options["seed"])._segments
     with step("Refining") as progress, scanning(source, threads, progress) as scanner:
-        passes = 0 if segments.details.get(KEPT) else 1
+        passes = 0 if segments.unmoved else 1
         segments, rare = refined_together(segments, rare, scanner, passes)
     return Model(segments), Model(rare)

@@ -17,8 +17,8 @@ from tallytree.birch.features import MEAN, SEEN, SQUARES
 from tallytree.builder.state import State
 from tallytree.cluster.fitting import Clusterer, MethodOptions, fit_segments
 from tallytree.cluster.methods import MethodName
+from tallytree.cluster.mixture.choice import MAX_K
 from tallytree.cluster.rare_groups import MAX_SHARE, MIN_ROWS, TOP, rare_groups
-from tallytree.cluster.selection.choose_k import MAX_K
 from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.errors import TallytreeError, no_such, require, whole_number

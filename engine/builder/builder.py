@@ -44,9 +44,11 @@ NUMERIC_WEIGHT = 0.5
 
 
 def empty_rule(budget: Budget, plan: Plan, offsets: Ints) -> Balanced | Paper:
+    paper = budget.settings.rule == "paper"
+    plan = replace(plan, unrelated=()) if paper else plan
     stretch = np.sqrt(NUMERIC_WEIGHT * plan.tree_weights(NUMERIC))
     metric = Metric(runs_of(plan.tree_weights(CATEGORICAL)), stretch)
-    return (Paper if budget.settings.rule == "paper" else Balanced).empty(budget, metric, offsets)
+    return (Paper if paper else Balanced).empty(budget, metric, offsets)
 
 
 def new_watch(budget: Budget) -> Watch:

@@ -79,9 +79,10 @@ def fit(summary: "tt.Summary", *, nearest: bool = False, **given: Any) -> "tt.Mo
 
 def show_segments(model: "tt.Model") -> None:
     from tallytree.cli.printing import show
+    from tallytree.cluster.methods.click.rules import rules_of
 
     show(model.describe())
-    if rules := model._segments.rules:
+    if rules := rules_of(model._segments):
         show("", *map(str, rules))
 
 

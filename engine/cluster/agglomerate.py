@@ -16,13 +16,11 @@ from tallytree.runtime.jit import inner, kernel, step
 
 
 class Criterion(NamedTuple):
-    """A group's categorical score is the sum of weight * f(count) over some terms: the slots, the
-    rows without each shared value, and each column's total. f(n) is n log n, or with `evidence`
-    log(gamma(n + prior) / gamma(prior))."""
+    """A group's categorical score is the sum of weight * f(count) over some terms: the slots, and
+    each column's total. f(n) is n log n, or with `evidence` log(gamma(n + prior) / gamma(prior)).
+    """
 
     offsets: Ints
-    shared_slots: Ints
-    shared_columns: Ints
     weight: Floats
     prior: Floats
     """The Dirichlet's pseudo-counts: a value's share * exp(its column's entropy)."""
@@ -79,20 +77,10 @@ def criterion(problem: Problem, *, ward: bool, evidence: bool) -> Criterion:
     shares = ratio(counts, problem.by_column(counts)[:, problem.column])
     strength = np.exp(problem.by_column(entr(shares)))[0]
     prior = shares[0] * strength[problem.column]
-
-    # A shared value's own weight adds (shared weight - column weight) times a column of two
-    # values, "holds it" and "holds another". Each column's total then follows as a term of its own.
-    shared = np.flatnonzero(problem.shared_slot >= 0)
-    slots = problem.shared_slot[shared]
-    change = (problem.shared_weight - problem.categorical_weight)[shared]
-    weight = problem.slot_weight.copy()
-    weight[slots] += change
-    prior = np.concatenate([prior, strength[shared] - prior[slots], strength]).clip(1e-12)
+    prior = np.concatenate([prior, strength]).clip(1e-12)
     return Criterion(
         problem.offsets,
-        slots,
-        shared,
-        np.concatenate([weight, change, -problem.shared_weight]),
+        np.concatenate([problem.slot_weight, -problem.categorical_weight]),
         prior,
         gammaln(prior),
         problem.numeric_weight,
@@ -116,8 +104,7 @@ class Groups(NamedTuple):
     def of(rule: Criterion, sums: Floats) -> "Groups":
         counts = sums[:, 1 : 1 + rule.offsets[-1]]
         totals = np.add.reduceat(counts, rule.offsets[:-1], axis=1)
-        others = np.maximum(totals[:, rule.shared_columns] - counts[:, rule.shared_slots], 0)
-        counts = np.ascontiguousarray(np.hstack([counts, others, totals]))
+        counts = np.ascontiguousarray(np.hstack([counts, totals]))
         numeric = np.ascontiguousarray(np.hstack([sums[:, :1], sums[:, 1 + rule.offsets[-1] :]]))
         held, n_held = np.empty(counts.shape, np.int32), np.empty(len(sums), np.int64)
         groups = Groups(counts, np.zeros(counts.shape), held, n_held, numeric)

@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import rel_entr
 
+from tallytree.cluster.agglomerate import Groups, criterion
 from tallytree.cluster.latent_classes import LatentClasses
-from tallytree.cluster.problem import Fit, Problem
+from tallytree.cluster.mixture.search import FEWEST_ROWS
+from tallytree.cluster.problem import Fit, Problem, clustered_on, problem_of
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.seeding import Random, fine_groups
-from tallytree.cluster.segments import PRICES, Segments, clustered_on, problem_of
-from tallytree.cluster.selection.natural import FEWEST_ROWS, merged
+from tallytree.cluster.segments import Segments
 from tallytree.leaves.stats import GroupStats, Leaves, membership
 from tallytree.runtime.arrays import Floats, Ints, Mask, ratio, sums_by
 
@@ -31,9 +32,6 @@ cost, and such rows are so many times as common as they were."""
 
 _CANDIDATES = 64
 
-KEPT = "kept"
-"""In a model's details: whether it labels rows of the old segments just as the old model did."""
-
 
 def can_go_on(old: Segments, leaves: Leaves, method: object, ignore_nulls: bool) -> bool:
     def columns(leaves: Leaves) -> object:
@@ -45,20 +43,21 @@ def can_go_on(old: Segments, leaves: Leaves, method: object, ignore_nulls: bool)
         ]
 
     same = old.method is method and old.ignores_nulls == ignore_nulls
-    free = bool(old.method.objective and old.method.family) and PRICES not in old.details
+    free = bool(old.method.objective and old.method.family) and old.prices is None
     return same and free and columns(old.leaves) == columns(leaves)
 
 
-def continued(old: Segments, leaves: Leaves, rng: Random) -> tuple[Leaves, Fit] | None:
-    """The leaves on the old scale, and their segments. None if the rows call for a fresh search."""
-    assert old.method.family is not None
+def continued(old: Segments, leaves: Leaves, rng: Random) -> Segments | None:
+    """Segments of the leaves on the old scale. None if the rows call for a fresh search."""
     leaves = leaves.rescaled(
         leaves.positions(old.active.layout.plan.used)[2], old.active.layout.scale
     )
     names = {column.name for column in leaves.layout.plan.columns}
     groups = (group.among(names) for group in old.leaves.layout.plan.groups)
     leaves = leaves.with_plan(replace(leaves.layout.plan, groups=tuple(filter(None, groups))))
-    family = old.method.family(problem_of(leaves, old.ignores_nulls, old.method.discounts_repeats))
+    problem = problem_of(leaves, old.ignores_nulls, old.method.discounts_repeats)
+    family = old.method.family_for(problem, old.results)
+    assert family is not None
     change, layout = (
         _Change(old, problem_of(leaves, old.ignores_nulls, discount=True)),
         family.problem.leaves.layout,
@@ -77,7 +76,24 @@ def continued(old: Segments, leaves: Leaves, rng: Random) -> tuple[Leaves, Fit] 
     if (added := int(new.max()) + 1) > 0:
         scorer = scorer.joined(family.estimate(family.problem.sums(new + 1, added + 1)[1:]))
     solution = family.converge(scorer, 3 if moved else 1)
-    return leaves, Fit(solution.scorer, np.arange(len(scorer)), solution.group, {KEPT: not moved})
+    fit = Fit(solution.scorer, np.arange(len(scorer)), solution.group, old.results)
+    return replace(Segments.of(old.method, old.options, leaves, fit), unmoved=not moved)
+
+
+def _merged(problem: Problem, group: Ints, least: float) -> Ints:
+    """Merge groups while some pair loses less than `least` nats for each row of its smaller one."""
+    rule = criterion(problem, ward=False, evidence=True)
+    while (group := np.unique(group, return_inverse=True)[1]).any():
+        sums = problem.sums(group, count := int(group.max()) + 1)
+        groups, losses = Groups.of(rule, sums), np.full((count, count), np.inf)
+        for one in range(1, count):
+            smaller = np.minimum(sums[one, 0], sums[:one, 0])
+            losses[one, :one] = groups.losses(rule, one, np.arange(one)) / smaller
+        if losses.min() >= least:
+            break
+        kept, gone = divmod(int(losses.argmin()), count)
+        group[group == gone] = kept
+    return group
 
 
 class _Change:
@@ -147,7 +163,7 @@ class _Change:
                 )
                 / 3
             )
-            new[members] = merged(problem.of_leaves(members), new[members], 0, least)
+            new[members] = _merged(problem.of_leaves(members), new[members], float(least))
             new = self._claimed(known, self._claimed(known, new))
         return new
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tallytree.cluster.agglomerate import Dendrogram
 from tallytree.cluster.centres import leaf_scores
-from tallytree.cluster.segments import EDITS, NEXT, Segments, by_size, clustered_on
+from tallytree.cluster.methods.hierarchical import Hierarchy
+from tallytree.cluster.problem import Fit, clustered_on
+from tallytree.cluster.segments import Edits, Numbering, Segments
 from tallytree.errors import TallytreeError, listing, whole_number
 from tallytree.leaves.stats import GroupStats
 from tallytree.runtime.arrays import Ints
@@ -35,13 +36,10 @@ def renamed(segments: Segments, names: Mapping[int, str]) -> Segments:
     return replace(segments, names=tuple(given))
 
 
-def cut(old: Segments, dendrogram: Dendrogram, k: int) -> Segments:
-    owner = dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
-    details = {key: own for key, own in old.details.items() if key not in ("choice", "inherited")}
-    group = owner[details["fine_group"]]
-    stats = old.leaves.stats.grouped(group, k)
-    fitted = old.method, old.options, old.leaves, old.scorer
-    return Segments(*fitted, owner, group, stats, by_size(stats.weight), (None,) * k, details)
+def cut(old: Segments, hierarchy: Hierarchy, k: int) -> Segments:
+    owner = hierarchy.dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
+    fit = Fit(old.scorer, owner, owner[hierarchy.fine_group], hierarchy)
+    return Segments.of(old.method, old.options, old.leaves, fit)
 
 
 def check_editable(segments: Segments) -> None:
@@ -52,14 +50,22 @@ def check_editable(segments: Segments) -> None:
 def _edited(
     old: Segments, tiers: tuple[Ints, Ints], within: Sequence[Sequence[str]], **changes: Any
 ) -> Segments:
-    """Of the old details, only those stay that are still true."""
+    """What was known of the fit is no longer true."""
     labels = changes.get("labels", old.labels)
-    details = {
-        EDITS: {"tier": tiers[0], "below": tiers[1], "within": [*map(list, within)]},
-        NEXT: max(old.next_label, int(labels.max()) + 1),
-        "why_k": "that is what your changes to the fitted model left",
-    }
-    return replace(old, method=old.method.edited(), details=details, matched=True, **changes)
+    return replace(
+        old,
+        method=old.method.edited(),
+        results=None,
+        facts={},
+        why_k="that is what your changes to the fitted model left",
+        choice=None,
+        trust=None,
+        prices=None,
+        edits=Edits(*tiers, [*map(tuple, within)]),
+        numbering=Numbering(max(old.next_label, int(labels.max()) + 1)),
+        unmoved=False,
+        **changes,
+    )
 
 
 def with_split(old: Segments, segment: int, name: str, parts: Segments) -> Segments:

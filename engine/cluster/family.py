@@ -63,7 +63,7 @@ class Family(ABC):
     @cached_property
     def undivided(self) -> float:
         """The objective with one segment."""
-        total = self.problem.sums(np.zeros(len(self.problem.weight), np.int64), 1)
+        total = self.problem.total_sums
         return float((total @ self.estimate(total).coefficients()).sum())
 
     def stake(self, objective: float) -> float:
@@ -89,7 +89,7 @@ class Family(ABC):
                 break
             before = objective
             if self.soft:
-                scorer = self.estimate(soft_sums(problem.lines, shares, k, problem.width))
+                scorer = self.estimate(soft_sums(problem.lines, shares[:, :k], problem.width))
             else:
                 scorer = self.estimate(problem.sums(self._filled(scores, group), k))
         return Solution(scorer, scores, group, objective)

@@ -12,15 +12,14 @@ from threadpoolctl import threadpool_limits
 
 from tallytree.cluster import methods
 from tallytree.cluster.centres import Distance
-from tallytree.cluster.coarse import coarse
 from tallytree.cluster.continuing import can_go_on, continued
-from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.limits import size_in_evidence, within_limits
 from tallytree.cluster.method import EXTERNAL, Method, method_named, methods_that
-from tallytree.cluster.problem import Fit, Options, Problem
-from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of
-from tallytree.cluster.selection.choose_k import MAX_K
-from tallytree.cluster.selection.structure import with_chosen_k, with_given_k
+from tallytree.cluster.methods.mixture import finished
+from tallytree.cluster.mixture.choice import MAX_K, choose_k
+from tallytree.cluster.mixture.leaves import planned_anew, searchable
+from tallytree.cluster.problem import Options, Problem, clustered_on, problem_of
+from tallytree.cluster.segments import Segments
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.encoding.planning import checked_weights
 from tallytree.errors import TallytreeError, listing, no_such, one_of, whole_number
@@ -82,13 +81,9 @@ def fit_segments(
     column_weights: Mapping[str, float] | None = None,
     threads: int | None = None,
     old: Segments | None = None,
-    draft: bool = False,
     **own: Any,
 ) -> Segments:
-    """`method` is a method's name or a scikit-learn clusterer. `old` is a model to go on from.
-
-    A `draft` is for a caller that will search again on a sample of the rows. See `Options.draft`.
-    """
+    """`method` is a method's name or a scikit-learn clusterer. `old` is a model to go on from."""
     chosen, arguments, plan, k = checked_options(
         leaves.layout.plan, k, method, seed, starts, max_k, column_weights, max_size=max_size, **own
     )
@@ -108,18 +103,15 @@ def fit_segments(
     least = size_in_evidence("min_size", min_size, leaves)
     most = np.inf if max_size is None else size_in_evidence("max_size", max_size, leaves)
     with fitting_threads(threads) as thread_pool:
-        options = Options(
-            thread_pool, seed, starts, 0 if max_size else least, most, draft=draft and not max_size
-        )
+        options = Options(thread_pool, seed, starts, 0 if max_size else least, most)
         if old is not None:
             _note_other_origins(old.leaves.layout.plan, plan)
         found, free = None, not own and max_size is None
         if old is not None and free and can_go_on(old, leaves, chosen, ignore_nulls):
             found = _gone_on(old, leaves, k, options)
-        leaves, fit = found or _searched(leaves, chosen, k, max_k, ignore_nulls, options, arguments)
+        found = found or _searched(leaves, chosen, k, max_k, ignore_nulls, options, arguments)
         if max_size is not None:
-            problem = problem_of(leaves, ignore_nulls, chosen.discounts_repeats)
-            fit = within_limits(problem, fit, chosen.family and chosen.family(problem), least, most)
+            found = within_limits(found, least, most)
 
     again = {"seed": seed, "starts": starts, "min_size": min_size, "ignore_nulls": ignore_nulls}
     again |= {} if max_size is None else {"max_size": max_size}
@@ -128,7 +120,7 @@ def fit_segments(
         for key in own
         if own[key] is not None or key != "init"
     }
-    return segments_of_fit(chosen, again | given, leaves, fit)
+    return replace(found, options=again | given)
 
 
 def _note_other_origins(old: Plan, new: Plan) -> None:
@@ -141,14 +133,6 @@ def _note_other_origins(old: Plan, new: Plan) -> None:
                 before[c.name],
                 c.reason,
             )
-
-
-def segments_of_fit(method: Method, options: dict[str, Any], leaves: Leaves, fit: Fit) -> Segments:
-    stats = leaves.stats.grouped(fit.group, count := int(fit.owner.max()) + 1)
-    labels, names = by_size(stats.weight), (None,) * count
-    return Segments(
-        method, options, leaves, fit.scorer, fit.owner, fit.group, stats, labels, names, fit.details
-    )
 
 
 def checked_options(
@@ -189,55 +173,40 @@ def _searched(
     ignore_nulls: bool,
     options: Options,
     arguments: dict[str, Any],
-) -> tuple[Leaves, Fit]:
-    def fit(problem: Problem) -> Fit:
-        if k is not None:
-            _check_k(k, problem, options)
-        return method.fit(problem, k, options, **arguments)
-
-    found: Fit | None = None
-    details: dict[str, Any] = {}
-    quick = coarse(leaves)
-    if k is None and method.takes_k:
-        quick, choice = with_chosen_k(quick, ignore_nulls, options, max_k)
-        k, options = choice.k, replace(options, start=choice.fits[0])
-        details["choice"] = choice.details() | {"max_k": max_k}
+) -> Segments:
+    """Every method gets the k that the mixture's evidence chooses."""
+    choosing, chosen = k is None and method.takes_k, None
+    if choosing or method.discounts_repeats:
+        leaves = planned_anew(leaves)
+    problem = problem_of(leaves, ignore_nulls, method.discounts_repeats)
+    if choosing:
+        quick, order = searchable(problem)
+        k = (chosen := choose_k(quick, options, max_k)).k
         if k < (needed := math.ceil(leaves.evidence / options.max_size * (1 - 1e-12))):
-            k, options = needed, replace(options, start=None)
-            details = {"why_k": "no fewer segments keep within max_size"}
-        if method.probabilistic:
-            found = fit(problem_of(quick, ignore_nulls, discount=True))
-    elif method.discounts_repeats:
-        quick, found = with_given_k(quick if method.probabilistic else leaves, ignore_nulls, fit)
-    whole, leaves = quick.stats is leaves.stats, leaves.with_plan(quick.layout.plan)
-    if found is None or not whole:
-        problem = problem_of(leaves, ignore_nulls, method.discounts_repeats)
-        if found is not None:
-            sums = problem.sums(found.group, len(found.owner))
-            options = replace(options, start=LatentClasses(problem).estimate(sums))
-        found = fit(problem)
-    return leaves, replace(found, details=found.details | details)
+            k, chosen = needed, None
+    if k is not None:
+        check_k(k, problem, options)
+    if chosen and method.probabilistic:
+        fit = finished(problem, chosen.search, order, chosen.k, options)
+    else:
+        fit = method.fit(problem, k, options, **arguments)
+    segments = Segments.of(method, {"ignore_nulls": ignore_nulls}, leaves, fit)
+    if chosen:
+        return replace(segments, why_k=chosen.reason, choice=chosen.choice)
+    return (
+        replace(segments, why_k="no fewer segments keep within max_size") if choosing else segments
+    )
 
 
-def _gone_on(
-    old: Segments, leaves: Leaves, k: int | None, options: Options
-) -> tuple[Leaves, Fit] | None:
+def _gone_on(old: Segments, leaves: Leaves, k: int | None, options: Options) -> Segments | None:
     """The old segments with the changes that the rows call for, if they meet k and min_size."""
     if (found := continued(old, leaves, np.random.default_rng(options.seed))) is None:
         return None
-    leaves, fit = found
-    sizes = np.bincount(fit.group, leaves.stats.weight, len(fit.owner))
-    if (
-        k not in (None, len(sizes))
-        or sizes.min() * leaves.evidence <= options.min_size * sizes.sum()
-    ):
+    sizes = found.stats.weight * leaves.evidence / leaves.total.weight[0]
+    if k not in (None, len(found)) or sizes.min() <= options.min_size:
         return None
-    if k is None:
-        reason = (
-            "the segments of the earlier model were kept, with the changes that the rows call for"
-        )
-        return leaves, replace(fit, details=fit.details | {"why_k": reason})
-    return found
+    reason = "the segments of the earlier model were kept, with the changes that the rows call for"
+    return replace(found, why_k=reason) if k is None else found
 
 
 def _method_and_arguments(
@@ -255,7 +224,7 @@ def _method_and_arguments(
             raise TallytreeError(
                 f"Method {method.name!r} has no option {name!r}, which is for {listing(takers)}."
             )
-        known = [*method.own_options, "match", *keywords_of(fit_segments)[1:-2]]
+        known = [*method.own_options, "match", *keywords_of(fit_segments)[1:-1]]
         raise no_such("option", name, f"method {method.name!r}", known)
     return method, own
 
@@ -293,7 +262,7 @@ def _check_columns(plan: Plan, method: Method) -> None:
             )
 
 
-def _check_k(k: int, problem: Problem, options: Options) -> None:
+def check_k(k: int, problem: Problem, options: Options) -> None:
     if k > problem.distinct:
         raise TallytreeError(
             f"k is {k}, but there are only {problem.distinct} distinct rows or leaves to cluster. "

@@ -1,7 +1,6 @@
 """The latent class model: within a segment, columns are independent, categorical or Gaussian."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.special import entr, xlogy
 
 from tallytree.birch.features import SCALED_SQUARES, SEEN
 from tallytree.cluster.family import Family
+from tallytree.cluster.problem import Sufficient
 from tallytree.cluster.scorer import Scorer
 from tallytree.runtime.arrays import Floats, ratio, sums_by
 
@@ -29,31 +29,28 @@ class LatentClasses(Family):
         return self.by_probability
 
     def estimate(self, sums: Floats) -> Scorer:
-        problem, parts, total = self.problem, self.problem.split(sums), self.problem.total
-        counts = parts.counts + self.smoothing / total.weight[0] * total.counts
-        if self.uses_order and problem.orders:
-            problem.orders.shrink(counts)
-        shares = ratio(counts, problem.by_column(counts)[:, problem.column])
-        # A value that no row held is equally surprising in every segment.
-        unseen = np.where(problem.ignored, 1.0, 1 / (1 + total.weight[0]))
-        table = np.log(np.where(total.counts > 0, shares, unseen)) * problem.slot_weight
-        for j in np.flatnonzero(problem.shared_slot >= 0).tolist():
-            # p(value) = p(shared or not) * p(value | not shared). The first has its own weight.
-            slot, span = problem.shared_slot[j], slice(*problem.offsets[j : j + 2])
-            held = np.clip(shares[:, [slot]], 1e-300, 1 - 1e-15)
-            either = np.where(np.arange(span.start, span.stop) == slot, held, 1 - held)
-            change = problem.shared_weight[j] - problem.categorical_weight[j]
-            table[:, span] += change * np.log(either) * (total.counts[:, span] > 0)
-
+        problem, parts = self.problem, self.problem.split(sums)
+        table = self.log_shares(parts.counts, self.smoothing) * problem.slot_weight
         centre = problem.means(parts)
         variance = self.variances(parts.seen, np.maximum(parts.squares - parts.sums * centre, 0))
         half_precision = problem.numeric_weight / (2 * variance)
         log_normalizer = problem.numeric_weight * np.log(2 * np.pi * variance) / -2
         log_normalizer -= half_precision * self.jitter
+        return Scorer(self.bias(parts), table.T, centre.T, half_precision.T, log_normalizer.T)
 
-        sizes = parts.weight + 1e-9
-        bias = np.log(sizes / total.weight[0]) if self.soft else np.zeros(len(sums))
-        return Scorer(bias, table.T, centre.T, half_precision.T, log_normalizer.T)
+    def log_shares(self, counts: Floats, prior: float | Floats) -> Floats:
+        """Each segment's shares of the values, with `prior` further rows spread like the table."""
+        problem, total = self.problem, self.problem.total
+        counts = counts + prior / total.weight[0] * total.counts
+        if self.uses_order and problem.orders:
+            problem.orders.shrink(counts)
+        shares = ratio(counts, problem.by_column(counts)[:, problem.column])
+        # A value that no row held is equally surprising in every segment.
+        unseen = np.where(problem.ignored, 1.0, 1 / (1 + total.weight[0]))
+        return np.log(np.where(total.counts > 0, shares, unseen))
+
+    def bias(self, parts: Sufficient) -> Floats:
+        return np.asarray(np.log((parts.weight + 1e-9) / self.problem.total.weight[0]) * self.soft)
 
     @property
     def jitter(self) -> Floats:
@@ -69,13 +66,12 @@ class LatentClasses(Family):
         variance = self.variances(seen, squares)
         squares = squares + seen * self.jitter
         scores = (squares / variance + seen * np.log(2 * np.pi * variance)) @ problem.numeric_weight
-        scores = scores / -2 - self.entropies
+        scores = scores / -2 - self._entropies()
         return np.asarray(
             scores + self.soft * xlogy(problem.weight, problem.weight / problem.total.weight[0])
         )
 
-    @cached_property
-    def entropies(self) -> Floats:
+    def _entropies(self) -> Floats:
         """Each leaf's rows times the weighted entropy of its categorical columns."""
         problem = self.problem
         counts = problem.sufficient[:, 1 : 1 + problem.n_slots]
@@ -84,7 +80,4 @@ class LatentClasses(Family):
         leaf, starts = problem.column_runs(counts)
         column, rows = problem.column[counts.indices[starts]], np.add.reduceat(counts.data, starts)
         entropy = np.add.reduceat(entr(counts.data), starts) - entr(rows)
-        held = np.add.reduceat(counts.data * np.isin(counts.indices, problem.shared_slot), starts)
-        either = entr(held) + entr(np.maximum(rows - held, 0)) - entr(rows)
-        weighted = problem.categorical_weight[column] * (entropy - either)
-        return sums_by(leaf, weighted + problem.shared_weight[column] * either, len(problem.weight))
+        return sums_by(leaf, problem.categorical_weight[column] * entropy, len(problem.weight))

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from tallytree.cluster.centres import leaf_scores
-from tallytree.cluster.family import Family
-from tallytree.cluster.problem import Fit, Problem
+from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
-from tallytree.cluster.segments import PRICES, Segments
+from tallytree.cluster.segments import Segments, by_size
 from tallytree.errors import TallytreeError
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Floats, sums_by
+from tallytree.runtime.arrays import Floats, Ints, sums_by
 
 _ROUNDS = 6
 _BIDS = 300
@@ -44,10 +43,10 @@ def size_in_evidence(name: str, size: Any, leaves: Leaves) -> float:
     return float(size) * (leaves.evidence if size < 1 else leaves.evidence / total)
 
 
-def within_limits(
-    problem: Problem, fit: Fit, family: Family | None, least: float, most: float
-) -> Fit:
-    scorer, k, found = fit.scorer, len(fit.scorer), list[tuple[float, Fit]]()
+def within_limits(segments: Segments, least: float, most: float) -> Segments:
+    problem, scorer, k = segments.problem, segments.scorer, len(segments.scorer)
+    family = segments.method.family_for(problem, segments.results)
+    found = list[tuple[float, Scorer, Ints, Floats]]()
     for _ in range(_ROUNDS if family else 1):
         noise = _TIE * np.random.default_rng(0).random(scorer.table.shape)
         scorer = replace(scorer, table=scorer.table + noise)
@@ -56,7 +55,7 @@ def within_limits(
             break
         group, priced = (scores - prices).argmax(axis=1), replace(scorer, bias=scorer.bias - prices)
         total = float(scores[np.arange(len(group)), group] @ problem.weight)
-        found.append((total, Fit(priced, fit.owner, group, fit.details | {PRICES: prices})))
+        found.append((total, priced, group, prices))
         if not family or not prices.any():
             break
         scorer = family.estimate(problem.sums(group, k))
@@ -65,12 +64,16 @@ def within_limits(
             f"Found no {k} segments within max_size, for which equal rows cannot be parted. "
             "Raise k, max_size or max_leaves."
         )
-    return max(found, key=lambda pair: pair[0])[1]
+    _, scorer, group, prices = max(found, key=lambda trial: trial[0])
+    stats = segments.leaves.stats.grouped(group, k)
+    labels = by_size(stats.weight)
+    return replace(segments, scorer=scorer, group=group, stats=stats, labels=labels, prices=prices)
 
 
 def repriced(segments: Segments, rows: SampledRows) -> Segments:
     """With the prices that keep a sample of single rows within the limits, and within chance."""
-    sample, old, given = rows.as_leaves(segments.active), segments.details[PRICES], segments.options
+    sample, old, given = rows.as_leaves(segments.active), segments.prices, segments.options
+    assert old is not None
     problem, whole = Problem(sample, segments.ignores_nulls), segments.leaves
     shares = (
         np.array([size_in_evidence(n, given[n], whole) for n in ("min_size", "max_size")])
@@ -82,7 +85,7 @@ def repriced(segments: Segments, rows: SampledRows) -> Segments:
     if (prices := _prices(leaf_scores(problem, scorer), problem.weight, least, most)) is None:
         return segments
     scorer = replace(scorer, bias=scorer.bias - prices)
-    return replace(segments, scorer=scorer, details=segments.details | {PRICES: prices})
+    return replace(segments, scorer=scorer, prices=prices)
 
 
 def _prices(scores: Floats, weight: Floats, least: float, most: float) -> Floats | None:

@@ -4,21 +4,14 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from tallytree.cluster import methods
-from tallytree.cluster.agglomerate import Dendrogram
 from tallytree.cluster.family import Family
-from tallytree.cluster.problem import Fit, Problem
+from tallytree.cluster.mixture.family import Mixture, Structure
+from tallytree.cluster.problem import Fit, Problem, Results
 from tallytree.errors import one_of
 from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Ints
-
-if TYPE_CHECKING:
-    from tallytree.cluster.methods.click.rules import Rule
-
-Details = dict[str, Any]
-"""What a method keeps with its model; see `Fit.details`."""
 
 EXTERNAL = "scikit-learn"
 """The method of a model whose leaves a scikit-learn clusterer has labelled."""
@@ -53,17 +46,11 @@ class Method:
     prepare: Callable[..., Leaves] | None = None
     """Adds columns to the leaves before the fit. It takes them, and options of its own."""
 
-    dendrogram: Callable[[Details], Dendrogram] | None = None
-    """For a hierarchy: the merges of the scorer's components."""
-
-    rules: "Callable[[Details, Leaves, Ints], list[Rule]] | None" = None
-    """For segments that are boxes of values: the boxes as rules, given the segments' labels."""
+    results: Callable[..., Any] | None = None
+    """The type of its `Fit.results`."""
 
     rare: bool = False
     """Whether its segments are rare groups: numbered by how unusual they are, and maybe none."""
-
-    check: Callable[[Details, Leaves, Ints], None] | None = None
-    """Raises if the details in a file do not fit the leaves and the components' owners."""
 
     @property
     def label(self) -> str:
@@ -84,7 +71,13 @@ class Method:
 
     def edited(self) -> "Method":
         """For a model that the user has changed, and that the method would no longer find."""
-        return replace(self, family=None, dendrogram=None, rules=None, check=None)
+        return replace(self, family=None, results=None)
+
+    def family_for(self, problem: Problem, results: Results | None) -> Family | None:
+        """How a model of this method that has these results is estimated again."""
+        if isinstance(results, Structure):
+            return Mixture(problem, structure=results)
+        return self.family(problem) if self.family else None
 
 
 def method_named(name: object) -> Method:

@@ -72,5 +72,5 @@ class Neighbourhoods:
             np.max(-Prototypes(problem).alone[kept] / problem.weight[kept], initial=0)
         )
         reach = eps + width if problem.n_slots else (eps + width**0.5) ** 2
-        details = {"facts": facts | {"min_samples": self.min_samples}}
-        return Fit(*self.centres.nearest(group, reach * (1 + 1e-6)), group, details)
+        facts = facts | {"min_samples": self.min_samples}
+        return Fit(*self.centres.nearest(group, reach * (1 + 1e-6)), group, facts=facts)

@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from tallytree.birch.features import MEAN, SCALED_MEAN, SCALED_SQUARES, SEEN, SQ
 from tallytree.cluster.orders import Orders
 from tallytree.cluster.products import Lines, hard_sums
 from tallytree.cluster.scorer import Scorer
-from tallytree.encoding.columns import CATEGORICAL, NUMERIC, TAG, as_plain
+from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, TAG, Plan, as_plain
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.runtime.arrays import Floats, Ints, Mask, ratio
 from tallytree.runtime.threads import ThreadPool
@@ -43,12 +43,6 @@ class Options:
 
     max_size: float = np.inf
 
-    start: Scorer | None = None
-    """A mixture to go on from, in place of a search."""
-
-    draft: bool = False
-    """Where the table has no natural k, do not spend time on choosing one."""
-
 
 @dataclass(frozen=True)
 class Fit:
@@ -61,8 +55,32 @@ class Fit:
     group: Ints
     """The segment of each leaf."""
 
-    details: dict[str, Any] = field(default_factory=dict)
-    """What the method wants kept with the model: plain data, and arrays of doubles or integers."""
+    results: "Results | None" = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Plain data for `Model.info` to show."""
+
+    why_k: str | None = None
+    """Where the method ends with another number of segments than was asked for."""
+
+
+class Results(Protocol):
+    """What a method keeps with its model: a dataclass of plain data and numeric arrays."""
+
+    def check(self, problem: "Problem", owner: Ints) -> None:
+        """Raise if what a file held does not fit the leaves and the components' owners."""
+
+
+def clustered_on(plan: Plan) -> Plan:
+    """The plan without row weights, and without the columns that are only profiled."""
+    columns = (
+        replace(column, role=LEFT_OUT) if plan.column_weights.get(column.name, 1) == 0 else column
+        for column in plan.columns
+    )
+    return replace(plan, columns=tuple(columns), weight=None)
+
+
+def problem_of(leaves: Leaves, ignore_nulls: bool, discount: bool) -> "Problem":
+    return Problem(leaves.under(clustered_on(leaves.layout.plan)), ignore_nulls, discount)
 
 
 class Problem:
@@ -79,7 +97,7 @@ class Problem:
         ignore_nulls: bool = False,
         discount: bool = False,
     ) -> None:
-        layout = leaves.layout
+        layout, self.ignores_nulls, self.discounts = leaves.layout, ignore_nulls, discount
         sets = _sets_of_tags(layout) if discount else np.arange(len(layout.categorical))
         heads, sizes = np.unique(sets, return_counts=True)
         self.leaves, self.offsets = leaves, np.append(layout.offsets[heads], layout.offsets[-1])
@@ -87,39 +105,39 @@ class Problem:
         self.width = 1 + self.n_slots + 3 * self.n_numeric
         self.column = np.repeat(np.arange(len(heads)), np.diff(self.offsets))
         """The column of each slot."""
+        self.heads = heads
+        """The place of each column among the layout's. A set of tags has that of its first."""
         self.tagged: Mask = (sizes > 1)[self.column]
-        self.categorical_weight = layout.plan.weights(CATEGORICAL, discount)[heads]
-        self.numeric_weight = layout.plan.weights(NUMERIC, discount)
-        self.slot_weight = self.categorical_weight[self.column]
+        self.weigh(
+            layout.plan.weights(CATEGORICAL, discount)[heads],
+            layout.plan.weights(NUMERIC, discount),
+        )
 
         nulls = [np.append(False, values.is_null().to_numpy(False)) for values in layout.values]
         self.ignored: Mask = np.concatenate([np.empty(0, bool), *nulls]) & ignore_nulls
-        self.ignored[layout.offsets[:-1]] = leaves.pooled & (discount and not leaves.sampled)
+        self.ignored[layout.offsets[:-1]] = leaves.pooled & discount
         for j in np.flatnonzero(self.tagged[layout.offsets[:-1]]).tolist():
             self.ignored[layout.slots(j)] = [
                 not held for held in (0, *layout.values[j].to_pylist())
             ]
+        silent = layout.plan.ignored_values() if discount else {}
+        for j, column in enumerate(layout.categorical):
+            if column.name in silent and silent[column.name] in (
+                known := as_plain(layout.values[j])
+            ):
+                self.ignored[layout.offsets[j] + 1 + known.index(silent[column.name])] = True
         self.orders = Orders.of(layout, self.ignored) if discount else None
-        self.shared_slot, self.shared_weight = self._shared_values(heads, discount)
-        """By column, the slot of a value that it holds together with other columns, or -1; and
-        the weight of whether a row holds that value."""
 
         self.unit = leaves.evidence / leaves.total.weight[0]
         """Turns row weights into rows' worth of evidence."""
-        self.total = self.split(self.sufficient_of(leaves.total).toarray())
+        self.total_sums: Floats = self.sufficient_of(leaves.total).toarray()
+        self.total = self.split(self.total_sums)
 
-    def _shared_values(self, heads: Ints, discount: bool) -> tuple[Ints, Floats]:
-        layout = self.leaves.layout
-        slots, weights = np.full(len(heads), -1), self.categorical_weight.copy()
-        shared = layout.plan.shared_values() if discount else {}
-        for j, head in enumerate(heads):
-            if (name := layout.categorical[head].name) in shared:
-                value, weight = shared[name]
-                known = as_plain(layout.values[head])
-                slot = self.offsets[j] + 1 + known.index(value) if value in known else -1
-                if slot >= 0 and not self.ignored[slot]:
-                    slots[j], weights[j] = slot, min(weight, weights[j])
-        return slots, weights
+    def weigh(self, categorical: Floats, numeric: Floats) -> None:
+        """Set the columns' weights."""
+        self.categorical_weight, self.numeric_weight = categorical, numeric
+        self.slot_weight = categorical[self.column]
+        self.__dict__.pop("points", None)
 
     def of_stats(self, stats: GroupStats) -> "Problem":
         """Other groups of the table's rows. The priors still come from all its leaves."""
@@ -130,12 +148,8 @@ class Problem:
         part.leaves = replace(self.leaves, stats=stats)
         return part
 
-    def of_leaves(self, kept: Mask | Ints, share: Floats | None = None) -> "Problem":
-        """Some of the leaves, or a share of the rows of each."""
-        stats = self.leaves.stats.take(kept)
-        if share is not None:
-            return self.of_stats(stats.thinned(share))
-        part = self.of_stats(stats)
+    def of_leaves(self, kept: Mask | Ints) -> "Problem":
+        part = self.of_stats(self.leaves.stats.take(kept))
         part.sufficient = self.sufficient[kept]
         return part
 
@@ -157,7 +171,6 @@ class Problem:
         squares = stats.moments[..., SCALED_SQUARES] + seen * mean**2
         numeric = np.hstack([seen, seen * mean, squares])
         lines = side_by_side(stats.weight[:, None], stats.counts, numeric)
-        # In place: the lines of a sample of rows take tens of megabytes.
         lines.data *= self.unit
         if self.ignored.any():
             lines.data[np.pad(self.ignored, (1, numeric.shape[1]))[lines.indices]] = 0
@@ -233,6 +246,22 @@ class Problem:
                 if self.orders
                 else []
             ),
+        )
+
+    @property
+    def blurred(self) -> float:
+        """The share of the variation between rows that lies within leaves, out of a method's reach.
+
+        Variation is the mean distance between two rows: mismatches plus half the squared gaps.
+        """
+
+        def variation(stats: GroupStats) -> float:
+            pure = ratio(stats.counts**2 @ self.slot_weight, stats.weight)
+            mixed = (stats.counts @ self.slot_weight - pure).sum()
+            return float(mixed + (stats.moments[..., SCALED_SQUARES] @ self.numeric_weight).sum())
+
+        return float(
+            np.clip(ratio(variation(self.leaves.stats), variation(self.leaves.total)), 0, 1)
         )
 
     @cached_property

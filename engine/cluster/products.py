@@ -56,10 +56,12 @@ def best_of(scores: Floats, k: int, weight: Floats, soft: bool) -> tuple[Ints, F
     return group, shares, _best(scores, k, weight, group, shares)
 
 
-def soft_sums(lines: Lines, shares: Floats, k: int, width: int) -> Floats:
+def soft_sums(lines: Lines, shares: Floats, width: int) -> Floats:
     """shares.T @ lines, of shape (k, width)."""
-    sums = _zeros(width, k)
-    _add_shares(lines, shares, sums)
+    k = shares.shape[1]
+    padded, sums = _zeros(len(shares), k), _zeros(width, k)
+    padded[:, :k] = shares
+    _add_shares(lines, padded, sums)
     return np.ascontiguousarray(sums[:, :k].T)
 
 

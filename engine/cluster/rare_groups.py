@@ -9,10 +9,11 @@ from scipy import sparse
 from tallytree.cluster.fitting import fitting_threads
 from tallytree.cluster.method import RARE_GROUPS, method_named
 from tallytree.cluster.methods.rare.components import LEAST_GAIN, scores
+from tallytree.cluster.methods.rare.finding import Rarity
 from tallytree.cluster.methods.rare.ranking import Limits
 from tallytree.cluster.methods.rare.refitting import refitted
-from tallytree.cluster.problem import Options
-from tallytree.cluster.segments import Segments, by_size, clustered_on, problem_of
+from tallytree.cluster.problem import Options, clustered_on, problem_of
+from tallytree.cluster.segments import Segments, by_size
 from tallytree.errors import TallytreeError, whole_number
 from tallytree.leaves.recurring import Recurring
 from tallytree.leaves.sample import rows_as_stats
@@ -58,26 +59,32 @@ def rare_groups(
         stats,
         np.arange(count),
         (None,) * count,
-        fit.details,
+        fit.results,
     )
     return only(found, limits.allow(stats.weight * problem.unit))
 
 
+def rarity_of(groups: Segments) -> Rarity:
+    assert isinstance(groups.results, Rarity)
+    return groups.results
+
+
 def refitted_groups(groups: Segments, rows: GroupStats) -> Segments:
     """Fit the groups to the rows in or near them, and drop those that turn out ordinary."""
-    problem, limits = groups.problem, Limits(**groups.details["limits"])
+    problem, rarity = groups.problem, rarity_of(groups)
     scorer, owner, sizes, gains = refitted(
-        problem.of_stats(rows), groups.scorer, groups.owner, groups.details["gains"]
+        problem.of_stats(rows), groups.scorer, groups.owner, rarity.gains
     )
     group = owner[scores(problem, problem.sufficient, scorer).argmax(axis=1)]
-    details = groups.details | {"gains": gains}
-    fitted = replace(groups, scorer=scorer, owner=owner, group=group, details=details)
-    return only(fitted, limits.allow(sizes) & (gains >= LEAST_GAIN))
+    results = Rarity(gains, rarity.limits)
+    fitted = replace(groups, scorer=scorer, owner=owner, group=group, results=results)
+    return only(fitted, rarity.limits.allow(sizes) & (gains >= LEAST_GAIN))
 
 
 def only(groups: Segments, kept: Mask) -> Segments:
     """Without the other groups, and numbered by gain. Their rows become ordinary, or join a group
     that stays."""
+    rarity = rarity_of(groups)
     number = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
     components = np.flatnonzero(np.append(kept, True)[groups.owner])[: None if kept.any() else 1]
     return replace(
@@ -86,9 +93,9 @@ def only(groups: Segments, kept: Mask) -> Segments:
         owner=number[groups.owner[components]],
         group=number[groups.group],
         stats=groups.stats.take(kept),
-        labels=by_size(groups.details["gains"][kept]),
+        labels=by_size(rarity.gains[kept]),
         names=tuple(name for name, stays in zip(groups.names, kept, strict=True) if stays),
-        details=groups.details | {"gains": groups.details["gains"][kept]},
+        results=Rarity(rarity.gains[kept], rarity.limits),
     )
 
 

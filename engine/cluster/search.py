@@ -32,7 +32,7 @@ _ROUGH = 3e-4
 def search(family: Family, k: int, options: Options, criteria: Sequence[Criterion]) -> Solution:
     problem = family.problem
     if k == 1:
-        return family.converge(problem.sums(np.zeros(len(problem.weight), np.int64), 1))
+        return family.converge(problem.total_sums)
 
     def from_seeds(rng: Random) -> Ints:
         return seeded(problem, np.arange(len(problem.weight)), k, rng)

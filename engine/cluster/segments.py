@@ -1,43 +1,54 @@
 """All that a model holds."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tallytree.cluster.method import Method
-from tallytree.cluster.problem import Problem
+from tallytree.cluster.mixture.choice import Choice
+from tallytree.cluster.problem import Fit, Problem, Results, clustered_on
 from tallytree.cluster.scorer import Scorer
-from tallytree.encoding.columns import LEFT_OUT, Plan
+from tallytree.cluster.stability import Stability
 from tallytree.leaves.stats import GroupStats, Leaves
-from tallytree.runtime.arrays import Ints
+from tallytree.runtime.arrays import Floats, Ints
 
-if TYPE_CHECKING:
-    from tallytree.cluster.methods.click.rules import Rule
-
-
-EDITS = "edits"
-"""In the details of a model that was split or combined: its `tier`, `below` and `within`."""
-
-NEXT = "next_number"
-"""In a model's details: no segment of its predecessors had this number, or a higher one."""
-
-PRICES = "prices"
-"""In a model's details: what was taken off each component's bias to keep it within max_size."""
+Verdict = Literal["separate", "overlapping", "none"]
 
 
-def clustered_on(plan: Plan) -> Plan:
-    """The plan without row weights, and without the columns that are only profiled."""
-    columns = (
-        replace(column, role=LEFT_OUT) if plan.column_weights.get(column.name, 1) == 0 else column
-        for column in plan.columns
-    )
-    return replace(plan, columns=tuple(columns), weight=None)
+@dataclass(frozen=True)
+class Trust:
+    """Both are None for segments that cannot be fitted again."""
+
+    verdict: Verdict | None
+    stability: Stability | None
 
 
-def problem_of(leaves: Leaves, ignore_nulls: bool, discount: bool) -> Problem:
-    return Problem(leaves.under(clustered_on(leaves.layout.plan)), ignore_nulls, discount)
+@dataclass(frozen=True)
+class Edits:
+    """What splitting and combining have made of a model.
+
+    A row takes the best component of tier 0, then the best of the tier below that, and so on.
+    """
+
+    tier: Ints
+    below: Ints
+    """For each component, the tier that divides its rows, or 0."""
+
+    within: list[tuple[str, ...]]
+    """For each segment, the names of those that it was split from, the outermost first."""
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Of segments whose labels stay as they are, whatever their sizes become."""
+
+    next_label: int
+    """No segment of this model or its predecessors had this label, or a higher one."""
+
+    inherited: list[dict[str, Any] | None] | None = None
+    """For each segment, the fields of its predecessor's automatic name, if it had one."""
 
 
 def by_size(weight: np.ndarray) -> Ints:
@@ -74,14 +85,39 @@ class Segments:
     names: tuple[str | None, ...]
     """What the user has named each segment."""
 
-    details: dict[str, Any] = field(default_factory=dict)
-    """The method's own, and under "choice" why k was chosen."""
+    results: Results | None = None
+    """The method's own."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the method wants `Model.info` to show."""
+
+    why_k: str | None = None
+    choice: Choice | None = None
+    """The scores behind a k that was chosen."""
+
+    trust: Trust | None = None
+    """None until `verdict.trust_in` has tested the segments."""
+
+    prices: Floats | None = None
+    """What was taken off each component's bias to keep it within max_size."""
+
+    edits: Edits | None = None
+    numbering: Numbering | None = None
+    """None where the labels follow from the sizes."""
+
+    unmoved: bool = False
+    """Whether it labels the rows of an earlier model's segments just as that model did."""
 
     everyone: GroupStats | None = None
     """All the rows of the last pass, if there was one: `stats` then equal its labels exactly."""
 
-    matched: bool = False
-    """Whether the labels come from an earlier model, not from the sizes."""
+    @staticmethod
+    def of(method: Method, options: dict[str, Any], leaves: Leaves, fit: Fit) -> "Segments":
+        """Numbered by size, and without names."""
+        stats = leaves.stats.grouped(fit.group, count := int(fit.owner.max()) + 1)
+        fitted = method, options, leaves, fit.scorer, fit.owner, fit.group, stats
+        kept = fit.results, fit.facts, fit.why_k
+        return Segments(*fitted, by_size(stats.weight), (None,) * count, *kept)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -103,38 +139,21 @@ class Segments:
     @property
     def next_label(self) -> int:
         """Neither it nor a higher one was ever given out."""
-        recorded = self.details.get(NEXT)
-        return max(int(self.labels.max()) + 1, recorded if isinstance(recorded, int) else 0)
+        return self.numbering.next_label if self.numbering else int(self.labels.max(initial=-1)) + 1
 
     @property
     def tiers(self) -> tuple[Ints, Ints]:
-        """Each component's tier, and the tier that divides its rows, or 0.
-
-        A row takes the best component of tier 0, then the best of the tier below that, and so on.
-        """
-        edits, flat = self.details.get(EDITS), np.zeros(len(self.owner), np.int64)
-        return (edits["tier"], edits["below"]) if edits else (flat, flat)
+        """As `Edits` has them, also for a model that has none."""
+        flat = np.zeros(len(self.owner), np.int64)
+        return (self.edits.tier, self.edits.below) if self.edits else (flat, flat)
 
     @property
     def within(self) -> list[tuple[str, ...]]:
-        """For each segment, the names of those that it was split from, the outermost first."""
-        edits = self.details.get(EDITS)
-        return [*map(tuple, edits["within"])] if edits else [()] * len(self)
-
-    @property
-    def why_k(self) -> str | None:
-        reason = self.details.get("choice", {}).get("reason", self.details.get("why_k"))
-        return None if reason is None else str(reason)
+        return list(self.edits.within) if self.edits else [()] * len(self)
 
     @property
     def ignores_nulls(self) -> bool:
         return bool(self.options.get("ignore_nulls"))
-
-    @property
-    def rules(self) -> "list[Rule] | None":
-        """The segments as rules, if the method's segments are boxes of values."""
-        rules_of = self.method.rules
-        return rules_of(self.details, self.active, self.labels) if rules_of else None
 
     @cached_property
     def label_of(self) -> Ints:

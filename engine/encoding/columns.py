@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallytree.encoding.groups import ColumnGroup
+from tallytree.encoding.groups import MISSING, ColumnGroup
 from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import Floats
 
@@ -33,6 +33,9 @@ PERIODS = {"hour": range(24), "weekday": range(1, 8), "month": range(1, 13)}
 """The parts of a date that go round, with their values. Monday is 1."""
 
 AGE, TAG, INTERVAL, RANK = "age", "tag", "interval", "rank"
+
+LEAST_WEIGHT = 1 / 8
+"""In the tree. An odd value in any column should still set a row apart, for rare groups to show."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,9 @@ class Plan:
     groups: tuple[ColumnGroup, ...] = ()
     """Columns that tell the same thing."""
 
+    unrelated: tuple[str, ...] = ()
+    """Columns that depend on no other, but for those that repeat them."""
+
     watermark: str | None = None
     """The column by which new rows are told from those that the summary holds."""
 
@@ -149,27 +155,32 @@ class Plan:
         )
 
     def _rounded_weights(self, role: str) -> Floats:
-        """Discounts are rounded to 1/2, 1/4 or 1/8: routing is quicker with few weights, and an odd
-        value in any column should still set a row apart.
+        """Our weights are rounded to powers of two, since routing is quicker with few of them."""
+        weights = self.telling_weights(role)
+        given = [column.name in self.column_weights for column in self.having(role)]
+        return np.where(given, weights, 2.0 ** np.log2(weights + given).round())
 
-        A mismatch cannot be split in two, so a shared value takes its column halfway down.
-        """
-        if all(group.alone for group in self.groups):
+    def telling_weights(self, role: str) -> Floats:
+        """How much each column can tell of a row's segment, before any segments are known."""
+        if all(name in self.unrelated or name in self.column_weights for name in self.used):
             return self.weights(role)
-        shared, weights = self.shared_values(), self.weights(role, discount=True)
+        weights = self.weights(role, discount=True)
         for j, column in enumerate(self.having(role)):
             if column.name not in self.column_weights:
-                indicator = min(shared.get(column.name, (None, 1))[1], weights[j])
-                weights[j] = 2.0 ** max(round(np.log2(weights[j] * indicator) / 2), -3)
+                weights[j] = max(weights[j] * (column.name not in self.unrelated), LEAST_WEIGHT)
         return weights
 
-    def shared_values(self) -> dict[str, tuple[Any, float]]:
-        """By column: the value that it holds together with others, and the weight of that fact."""
+    def ignored_values(self) -> dict[str, Any]:
+        """By column, a value that says nothing of a row's segment.
+
+        Nulls that come in blocks are taken to be missing at random. Any other value that columns
+        hold together counts in the first of them only.
+        """
         return {
-            name: (value, weight)
+            name: value
             for group in self.active_groups
-            for name, value, weight in zip(group.columns, group.values, group.weights, strict=False)
-            if name not in self.column_weights
+            for place, (name, value) in enumerate(zip(group.columns, group.values, strict=False))
+            if name not in self.column_weights and (place or group.kind == MISSING)
         }
 
     @property

@@ -1,14 +1,22 @@
-"""A group of columns that tell the same thing, and so share one column's weight."""
+"""A group of columns that tell the same thing."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 REPEATED = "repeat each other"
 CORRELATED = "are correlated"
 DUMMIES = "are dummies of one column"
 MISSING = "are missing together"
 SHARED_VALUE = "hold one value together"
+
+
+class Link(NamedTuple):
+    """The categorical column `child` repeats `parent`, which explains this share of its entropy."""
+
+    child: str
+    parent: str
+    share: float
 
 
 @dataclass(frozen=True)
@@ -18,28 +26,36 @@ class ColumnGroup:
 
     columns: tuple[str, ...]
     weights: tuple[float, ...]
-    """How much each column counts; or, with `values`, how much holding its value does."""
+    """How much each column counts where no segments are known, as in the tree."""
 
     values: tuple[Any, ...] = ()
     """Where the columns only hold one value each in the same rows, such as null: those values."""
 
-    alone: bool = False
-    """Whether no columns outside the groups depend on each other. The groups may then be the
-    table's only structure, so the tree keeps their rows apart."""
-
-    def in_full(self) -> "ColumnGroup":
-        return replace(self, weights=(1.0,) * len(self.columns))
+    links: tuple[Link, ...] = ()
+    """Of columns that repeat each other. They form a tree."""
 
     def among(self, names: Collection[str]) -> "ColumnGroup | None":
         """The group without the other columns, whose weight goes back to those that stay."""
         kept = [i for i, name in enumerate(self.columns) if name in names]
         if len(kept) < 2:
             return None
-        share = (len(kept) - 1) / (len(self.columns) - 1)
+        share, links = (len(kept) - 1) / (len(self.columns) - 1), self.links
+        for name in self.columns:
+            links = links if name in names else _bypassing(links, name)
         return ColumnGroup(
             self.kind,
             tuple(self.columns[i] for i in kept),
             tuple(round(1 / (1 + (1 / self.weights[i] - 1) * share), 6) for i in kept),
             tuple(self.values[i] for i in kept if self.values),
-            self.alone,
+            links,
         )
+
+
+def _bypassing(links: tuple[Link, ...], gone: str) -> tuple[Link, ...]:
+    """The children of a column that goes are linked to its parent, if it has one."""
+    above = [link for link in links if link.child == gone]
+    children = [link for link in links if link.parent == gone]
+    return (
+        *(link for link in links if gone not in (link.child, link.parent)),
+        *(Link(own.child, up.parent, own.share * up.share) for up in above for own in children),
+    )

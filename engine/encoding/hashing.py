@@ -1,7 +1,5 @@
 """Hashes of values and rows that depend neither on their codes nor on the order of the rows."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,11 +7,6 @@ from tallytree.encoding.columns import AS_INTEGERS
 from tallytree.runtime.arrays import Codes, Hashes, Ints
 from tallytree.runtime.jit import kernel
 from tallytree.runtime.priorities import mixed
-
-
-def slot_hashes(values: Sequence[pa.Array]) -> Hashes:
-    """For each column in turn: 0 for its pool, and then a hash for each of its values."""
-    return np.concatenate([np.empty(0, np.uint64), *map(value_hashes, range(len(values)), values)])
 
 
 def value_hashes(column: int, values: pa.Array) -> Hashes:

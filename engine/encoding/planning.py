@@ -27,9 +27,8 @@ from tallytree.encoding.columns import (
 )
 from tallytree.encoding.deriving import date_columns, may_hold_tags, tag_columns
 from tallytree.encoding.dictionary import sizes_of
-from tallytree.encoding.groups import ColumnGroup
 from tallytree.encoding.order import given_order, ranks_for_the_tree
-from tallytree.encoding.redundancy import Sample, find_groups, rows_to_judge
+from tallytree.encoding.redundancy import Sample, dependence_in, rows_to_judge
 from tallytree.encoding.roles import distinct_values, suggest
 from tallytree.errors import TallytreeError, listing, no_such, one_of
 
@@ -130,7 +129,7 @@ def make_plan(
     stored = (column.name for column in plan.having(CATEGORICAL) if not column.derived)
     value_bytes = sum(int(sizes_of(distinct_values(table[name])).sum()) for name in stored)
     value_bytes //= max(len(table), 1)
-    plan = replace(plan, groups=groups_in(plan, table), value_bytes=value_bytes)
+    plan = replace(with_dependence(plan, table), value_bytes=value_bytes)
     return replace(plan, columns=plan.columns + ranks_for_the_tree(plan))
 
 
@@ -218,13 +217,16 @@ def sample_of(source: Source, names: Sequence[str]) -> pa.Table:
     return source.sample(Request(names, coded), min(SAMPLE_ROWS, SAMPLE_CELLS // len(names)))
 
 
-def groups_in(plan: Plan, table: pa.Table) -> tuple[ColumnGroup, ...]:
-    """Among the columns that are clustered on, but for tags, which are one column to a mixture."""
+def with_dependence(plan: Plan, table: pa.Table) -> Plan:
+    """The plan with the groups and the unrelated columns that some rows show.
+
+    Tags are not judged, since they are one column to a mixture.
+    """
     used = [c for c in plan.columns if c.role != LEFT_OUT and plan.column_weights.get(c.name, 1)]
     used = [column for column in used if column.part not in (TAG, RANK)]
     if not len(table) or all(column.name in plan.column_weights for column in used):
-        return ()
-    plan = replace(plan, columns=tuple(used))
+        return replace(plan, groups=(), unrelated=())
+    whole_plan, plan = plan, replace(plan, columns=tuple(used))
     step = -(-len(table) // rows_to_judge(len(used)))
     convert, batches = Converter(plan), table.select(plan.read).to_batches()
     block = pack([convert(batch)[::step] for batch in batches if len(batch)])
@@ -238,4 +240,4 @@ def groups_in(plan: Plan, table: pa.Table) -> tuple[ColumnGroup, ...]:
         np.ascontiguousarray(block.numeric[:, : len(block)]),
         block.weight if whole else np.ones(len(block)),
     )
-    return find_groups(sample)
+    return replace(whole_plan, **dependence_in(sample)._asdict())

@@ -1,14 +1,14 @@
-"""Finding the columns that tell the same thing, in a sample of the rows.
+"""Finding the columns that tell the same thing, and those that tell nothing, in a sample of rows.
 
 A mixture takes each column for an independent witness, so zip, city, state and region would outvote
-any three other columns (local dependence, in latent class analysis). They therefore share a weight
-of 1. A split along such a group then gains no more than its labels cost, and only splits that
-unrelated columns agree on are worth making.
+any three other columns (local dependence, in latent class analysis). This module only records such
+columns. Whether they repeat each other for no other reason than the segments is for the mixture to
+judge: see `cluster.mixture.structure`.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -16,26 +16,25 @@ from scipy.special import entr
 
 from tallytree.encoding import groups
 from tallytree.encoding.codes import offsets_of
-from tallytree.encoding.dependence import binned, explained, ranks_of
-from tallytree.encoding.groups import ColumnGroup
+from tallytree.encoding.dependence import BINS, binned, pair_gains, ranks_of
+from tallytree.encoding.groups import ColumnGroup, Link
 from tallytree.encoding.pairs import pair_counts
 from tallytree.runtime.arrays import Codes, Floats, Ints, Mask, ratio, sums_by
 
-REPEATS = 0.6
-"""A column repeats another if either explains this share of the other's variation."""
+REPEATS = 0.5
+"""A column repeats another if it holds more of that one's entropy than it leaves."""
 
-RELATED = 0.25
-"""The squared correlation from which two numbers, or two columns' nulls, partly repeat."""
+CORRELATED = 0.25
+"""The squared correlation from which two numbers, or two columns' nulls, go together."""
 
 SAME_ROWS = 0.9
 """The squared correlation from which two values other than null stand for one fact."""
 
+DECISIVE = float(np.log(100))
+"""The log of the Bayes factor that Jeffreys calls decisive."""
+
 FEWEST_ROWS = 100
 """In fewer rows, columns can agree by chance."""
-
-_FAINT = 0.02
-_LEAST = 0.1
-"""The share of its weight that a column keeps, however well others explain it."""
 
 _CANDIDATES = 3
 """The commonest values of a column that may be shared, beside null."""
@@ -59,65 +58,106 @@ class Sample:
     """How many rows each stands for."""
 
 
+class Dependence(NamedTuple):
+    groups: tuple[ColumnGroup, ...] = ()
+    unrelated: tuple[str, ...] = ()
+    """The columns that depend on no other, but for those that repeat them."""
+
+
 def rows_to_judge(columns: int) -> int:
     """Every pair of columns is compared, so wide tables are judged on fewer rows."""
     return int(np.clip(20_000_000 // max(columns, 1) ** 2, 2 * FEWEST_ROWS, 16_384))
 
 
-def find_groups(sample: Sample) -> tuple[ColumnGroup, ...]:
+def dependence_in(sample: Sample) -> Dependence:
     names, count = [*sample.categorical, *sample.numeric], len(sample.categorical)
     if len(names) < 2 or sample.weight.sum() < FEWEST_ROWS:
-        return ()
-    common = _CommonValues(sample)
-    shared, together = common.shared()
-
-    # Columns that are null together repeat each other only if their other values do too.
-    skipped = np.full((len(names), count), -1)
-    skipped[:count] = np.where(together, shared, -1)
-    ranks = ranks_of(sample.numbers, sample.weight)
+        return Dependence()
+    ranks, common = ranks_of(sample.numbers, sample.weight), _CommonValues(sample)
     levels = np.vstack([sample.codes, binned(ranks)])
-    share = explained(levels, ranks, sample.weight, skipped)
-    repeats = np.maximum(share, share.T) >= REPEATS
-    squared = np.zeros(share.shape)
-    squared[count:, count:] = _correlations(ranks, sample.weight) ** 2
-    links = np.where(repeats, 1.0, squared * (squared >= RELATED))
-    entropies = [entr(sums_by(line, sample.weight) / sample.weight.sum()).sum() for line in levels]
-    weight = _shared_out(links, share >= REPEATS, np.array(entropies))
+    found, pairs = _shared_values(sample, levels, *common.shared())
 
-    found = [
-        ColumnGroup(
-            groups.CORRELATED if members.min() >= count else groups.REPEATED,
-            tuple(names[j] for j in members),
-            _rounded(weight[members]),
-        )
-        for members in _components(links > 0)
-    ]
-    either = np.maximum(links[:count], np.pad(together, ((0, 0), (0, len(names) - count))))
-    for members in _components(together & (links[:count, :count] == 0)):
-        values = tuple(sample.values[j][shared[j]] for j in members)
-        kind = groups.MISSING if values.count(None) == len(values) else groups.SHARED_VALUE
-        weights = _rounded(1 / (1 + either[members].sum(axis=1)))
-        found.append(ColumnGroup(kind, tuple(names[j] for j in members), weights, values))
-    for members, each in common.dummies(links[:count, :count] > 0):
-        weights = _rounded(np.full(len(members), each))
-        found.append(ColumnGroup(groups.DUMMIES, tuple(names[j] for j in members), weights))
-    for group in found:
-        members = np.array([names.index(name) for name in group.columns])
-        share[np.ix_(members, members)] = 0
-    return tuple(replace(group, alone=bool(share.max() < _FAINT)) for group in found)
+    parent, share = pairs.parents(count)
+    dummies = [*common.dummies()]
+    for members, each in dummies:
+        own = tuple(names[j] for j in members)
+        found.append(ColumnGroup(groups.DUMMIES, own, _rounded(np.full(len(members), each))))
+        parent[members[np.isin(parent[members], members)]] = -1
+    children, same = np.flatnonzero(parent >= 0), np.eye(len(names), dtype=bool)
+    same[children, parent[children]] = True
+    for members in _components(same):
+        # Together they weigh their joint entropy over the sum of their own.
+        linked, entropy = members[parent[members] >= 0], pairs.entropy
+        each = 1 - share[linked] @ entropy[linked] / entropy[members].sum()
+        links = tuple(Link(names[j], names[parent[j]], round(float(share[j]), 4)) for j in linked)
+        own, weights = tuple(names[j] for j in members), _rounded(np.full(len(members), each))
+        found.append(ColumnGroup(groups.REPEATED, own, weights, links=links))
+
+    squared = _correlations(ranks, sample.weight) ** 2
+    squared *= squared >= CORRELATED
+    for members in _components(squared > 0):
+        own, weights = tuple(sample.numeric[j] for j in members), 1 / (1 + squared[members].sum(1))
+        found.append(ColumnGroup(groups.CORRELATED, own, _rounded(weights)))
+
+    for members, _ in dummies:
+        same[np.ix_(members, members)] = True
+    family = connected_components(same, directed=False)[1]
+    # A column has as many chances of a false partner as there are columns.
+    related = (pairs.gains > DECISIVE + np.log(len(names))) & (family[:, None] != family)
+    alone = ~(related | related.T).any(axis=0)
+    return Dependence(tuple(found), tuple(names[j] for j in np.flatnonzero(alone)))
 
 
-def _shared_out(links: Floats, explains: Mask, entropy: Floats) -> Floats:
-    """A column's weight is 1 / (1 + the sum of its links), each link scaled by how much of the
-    column's entropy the other can hold. It is then capped, so that a column and the richer ones
-    that explain it add up to at most 1."""
-    weight = 1 / (1 + (links * np.minimum(ratio(entropy, entropy[:, None]), 1)).sum(axis=1))
-    order = np.argsort(-entropy, kind="stable")
-    for place, j in enumerate(order):
-        richer = order[:place]
-        left = 1 - weight[richer] @ explains[richer, j]
-        weight[j] = min(weight[j], max(left, _LEAST * weight[j]))
-    return np.asarray(weight)
+class _Pairs:
+    """What each column tells of each other one, without the code skipped[j] of column j."""
+
+    def __init__(self, levels: Codes, weight: Floats, skipped: Ints) -> None:
+        self.gains = pair_gains(levels, weight, skipped)
+        counts = [sums_by(v, weight * (v != code)) for v, code in zip(levels, skipped, strict=True)]
+        self.entropy = np.array([max(entr(own).sum() - entr(own.sum()), 0) for own in counts])
+        """Of all its rows together."""
+
+        self.shares = ratio(self.gains, self.entropy * (self.entropy > 1e-6))
+        self.repeats = (self.shares >= REPEATS) & (self.gains > DECISIVE)
+
+    def parents(self, categorical: int) -> tuple[Ints, Floats]:
+        """For each column, the one that it repeats best or -1, and the share that this explains.
+
+        A parent is a number, or else has more entropy, so that the links form no cycle.
+        """
+        place = np.arange(len(self.entropy))
+        rank = np.argsort(np.lexsort((-place, self.entropy.round(6), place >= categorical)))
+        repeats = self.repeats | (self.repeats.T & (place >= categorical)[:, None])
+        allowed = repeats & (rank[:, None] > rank) & (place < categorical)
+        shares = np.where(allowed, self.shares, 0)
+        return np.where(shares.max(axis=0) > 0, shares.argmax(axis=0), -1), shares.max(axis=0)
+
+
+def _shared_values(
+    sample: Sample, levels: Codes, shared: Ints, together: Mask
+) -> tuple[list[ColumnGroup], _Pairs]:
+    """The columns that hold a value in the same rows, and do not repeat each other in the rest.
+
+    The pairs that it gives leave out those values as `Plan.ignored_values` does.
+    """
+    count = len(shared)
+    skipped = np.append(shared, np.full(len(sample.numeric), BINS))
+    pairs = _Pairs(levels, sample.weight, skipped)
+    null = np.array([c >= 0 and sample.values[j][c] is None for j, c in enumerate(shared)], bool)
+    varies, repeats = pairs.entropy[:count] > 1e-6, pairs.repeats[:count, :count]
+    found, ignored = [], skipped.copy()
+    ignored[:count] = -1
+    for kind, partners in (
+        (groups.MISSING, np.outer(null, null)),
+        (groups.SHARED_VALUE, np.outer(varies & ~null, varies & ~null) & ~(repeats | repeats.T)),
+    ):
+        for members in _components(together & partners):
+            own = tuple(sample.categorical[j] for j in members)
+            values = tuple(sample.values[j][shared[j]] for j in members)
+            found.append(ColumnGroup(kind, own, (1.0,) * len(own), values))
+            silent = members[kind == groups.SHARED_VALUE :]
+            ignored[silent] = shared[silent]
+    return found, pairs if (ignored == skipped).all() else _Pairs(levels, sample.weight, ignored)
 
 
 def _rounded(weights: Floats) -> tuple[float, ...]:
@@ -176,7 +216,7 @@ class _CommonValues:
         correlation = ratio(
             self._pairs / self._rows - np.outer(share, share), np.outer(spread, spread)
         )
-        least = np.where(np.outer(self._null, self._null), RELATED, SAME_ROWS)
+        least = np.where(np.outer(self._null, self._null), CORRELATED, SAME_ROWS)
         same = (correlation >= np.sqrt(least)) & (self._column[:, None] != self._column)
 
         # A column's value with the most partners wins, and of those the one that says most.
@@ -186,7 +226,7 @@ class _CommonValues:
         together = same[np.ix_(best, best)]
         return np.where(together.any(axis=1), self._code[best], -1), together
 
-    def dummies(self, repeats: Mask) -> Iterator[tuple[Ints, float]]:
+    def dummies(self) -> Iterator[tuple[Ints, float]]:
         """Sets of two-valued columns of which at most one is on in any row, each with its weight:
         the entropy of the column that they encode, over the sum of their own entropies."""
         free = [item for item in np.argsort(-self._count, kind="stable") if self._binary[item]]
@@ -196,7 +236,7 @@ class _CommonValues:
                 columns = self._column[members]
                 expected = self._count[item] * self._count[members].sum() / self._rows
                 apart = not self._pairs[item, members].any() and self._column[item] not in columns
-                if apart and expected >= 3 and not repeats[self._column[item], columns].any():
+                if apart and expected >= 3:
                     members.append(item)
             share = self._count[members] / self._rows
             # Flags that are seldom on exclude each other without repeating each other.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from scipy.special import entr
 
 from tallytree.encoding.scale import KNEE, Scale
 from tallytree.runtime.arrays import Floats, Ints
@@ -16,6 +17,9 @@ from tallytree.runtime.priorities import priorities
 ScaleName = Literal["standard", "mad", "none"]
 
 _TINY = 1e-140
+
+_WORTH_A_LOGARITHM = 0.05
+"""Nats a row."""
 
 
 @dataclass(frozen=True)
@@ -112,25 +116,57 @@ def _fit(
     starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
     values, weight = values[starts], np.add.reduceat(weight, starts) / weight.sum()
     ties = float((weight**2).sum())
-    q01, q10, q25, q50, q75, q90, q99 = _quantiles(
-        values, weight, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99
-    )
+    q10, q50, q90 = _quantiles(values, weight, 0.1, 0.5, 0.9)
 
     if method == "none":
         return q50, 1.0, 0.0, ties
     if weight.max() > 0.5:
         return q50, *_fit_spike(np.abs(values - q50), weight, max(high - q50, q50 - low)), ties
 
-    # A long tail on the wider side of a lopsided bulk: logarithms, from the short side's end.
-    for end, near, bulk, wide, tail in ((q01, q25, q10, q90, q99), (q99, q75, q90, q10, q01)):
-        if abs(wide - q50) > 3 * abs(q50 - bulk) and abs(tail - q50) > 2 * (q90 - q10):
-            spread = abs(near - end) or abs(q50 - end) or abs(wide - end) / 10
-            logs = np.sign(values - end) * np.log1p(np.abs(values - end) / spread)
-            _, dispersion = _dispersion(logs, weight, method)
-            return end, spread, 1 / dispersion, ties
-
     inside = np.abs(values - q50) <= 4 * (q90 - q10)
+    if logarithm := _logarithm(values[inside], weight[inside] / weight[inside].sum()):
+        end, spread = logarithm
+        logs = np.sign(values - end) * np.log1p(np.abs(values - end) / spread)
+        return end, spread, 1 / _dispersion(logs, weight, method)[1], ties
     return *_dispersion(values[inside], weight[inside], method), 0.0, ties
+
+
+def _logarithm(values: Floats, share: Floats) -> tuple[float, float] | None:
+    """The end and the spread of the logarithm that suits a skewed column best, if any does.
+
+    As Box and Cox do, it compares the scales by a Gaussian's likelihood. Groups of unequal size
+    are skewed too, so a logarithm must also beat a few Gaussians on the plain scale.
+    """
+    if len(values) < 3:
+        return None
+    if share @ ((values - share @ values) / np.ptp(values)) ** 3 < 0:
+        values, share, side = -values[::-1], share[::-1], -1
+    else:
+        side = 1
+    # A value that many rows hold at the end must not be moved far from the others.
+    gaps = (values - values[0]) / (width := values[-1] - values[0])
+    least = max(_quantiles(gaps, share, min(2 * share[0] + 0.02, 0.9))[0], gaps[1])
+    spreads = least * 2.0 ** np.arange(-2, 7)[:, None]
+    logs = np.log1p(gaps / spreads)
+    variances = (logs - (logs @ share)[:, None]) ** 2 @ share
+    likelihoods = -np.log(variances) / 2 - (logs + np.log(spreads)) @ share
+    bar = likelihoods.max() - _WORTH_A_LOGARITHM
+    if any(_likelihood_of_groups(gaps, share, groups) > bar for groups in (1, 2, 3, 4)):
+        return None
+    return side * values[0], width * spreads[likelihoods.argmax(), 0]
+
+
+def _likelihood_of_groups(values: Floats, share: Floats, groups: int) -> float:
+    """Of sorted values from 0 to 1, in nats a row, under Gaussians of one width (Lloyd's steps)."""
+    cuts = np.arange(1, groups) / groups
+    for _ in range(8 if groups > 1 else 1):
+        starts = np.unique(np.append(0, np.searchsorted(values, cuts)))
+        sizes = np.add.reduceat(share, starts)
+        means = np.add.reduceat(values * share, starts) / sizes
+        cuts = (means[1:] + means[:-1]) / 2
+    # A value stands for the step up to the next, or a group of equal values would have no width.
+    within = max(values**2 @ share - means**2 @ sizes, np.diff(values).min() ** 2 / 12, 1e-18)
+    return float(-np.log(within) / 2 - entr(sizes).sum())
 
 
 def _fit_spike(gaps: Floats, weight: Floats, widest: float) -> tuple[float, float]:

@@ -74,19 +74,13 @@ def merges(segments: Segments, linkage: Floats) -> str:
     return _address(axes)
 
 
-def evidence(gains: Floats, stability: Floats, k: int) -> str:
+def evidence(gains: Floats, k: int) -> str:
     axes, ks = _axes(9, 3), np.arange(len(gains)) + 1
     axes.plot(ks, gains, marker="o", markersize=4, color=_COLOURS[0])
     axes.axvline(k, color=_COLOURS[1], linestyle="--", linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("number of segments")
-    axes.set_ylabel("gain, in nats a row", color=_COLOURS[0])
-    if not np.isnan(stability).all():
-        right = axes.twinx()
-        right.spines["top"].set_visible(False)
-        right.plot(ks[1:], stability[1:], marker="s", markersize=4, color=_COLOURS[2])
-        right.set_ylim(0, 1.05)
-        right.set_ylabel("agreement between fits", color=_COLOURS[2])
+    axes.set_ylabel("evidence, in nats a row", color=_COLOURS[0])
     return _address(axes)
 
 

@@ -8,7 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.cluster.method import RARE_GROUPS
-from tallytree.cluster.segments import Segments
+from tallytree.cluster.methods.click.rules import rules_of
+from tallytree.cluster.rare_groups import rarity_of
+from tallytree.cluster.segments import Segments, Verdict
+from tallytree.cluster.verdict import trust_in
 from tallytree.encoding.columns import LEFT_OUT
 from tallytree.encoding.groups import ColumnGroup
 from tallytree.explain.display import Cell, Grid, Shown
@@ -38,6 +41,12 @@ _TRAITS = pa.schema(
 )
 _SHOWN = 5
 _FEW = 30
+NO_SEGMENTS = "Verdict: none. All rows are one segment."
+_JUDGEMENTS = {
+    "separate": "Verdict: separate. The segments stand apart, and come back from other rows.",
+    "overlapping": "Verdict: overlapping. The segments are useful slices without sharp borders.",
+    "none": "Verdict: none. A model without segments explains the rows as well as these do.",
+}
 NO_GROUPS = (
     "No small set of alike rows is much more frequent than the large segments lead to expect."
 )
@@ -91,7 +100,17 @@ class Description(Shown, Tabular):
     """The reason for each column that the summary does not hold."""
 
     groups: list[ColumnGroup]
-    """The columns that tell the same thing, and so share a weight."""
+    """The columns that tell the same thing."""
+
+    verdict: Verdict | None
+    """None for segments that cannot be fitted again."""
+
+    @property
+    def judgement(self) -> str | None:
+        """The verdict as a sentence."""
+        if self.verdict == "none" and len(self.segments) == 1:
+            return NO_SEGMENTS
+        return self.verdict and _JUDGEMENTS[self.verdict]
 
     @property
     def basis(self) -> str:
@@ -170,6 +189,7 @@ class Description(Shown, Tabular):
         if self.unlabelled:
             share = percent(self.unlabelled / self.rows)
             yield f"In no segment: {several(self.unlabelled, 'row')} ({share})."
+        yield from filter(None, [self.judgement])
         if leading := [name for name, value in self.importance.items() if value >= WEAKEST][:6]:
             yield f"Columns that matter most: {', '.join(map(short, leading))}."
         yield from map(group_text, self.groups[:_SHOWN])
@@ -250,7 +270,8 @@ def _only(segments: Segments, members: Ints) -> Segments:
         stats=stats,
         everyone=stats.total(),
         labels=segments.labels[members],
-        details={},
+        edits=None,
+        numbering=None,
     )
 
 
@@ -290,7 +311,7 @@ def describe(segments: Segments) -> Description:
             [trait for trait in profiled if trait],
             None if rare else _note(null_columns(found[segment]), share, segments.leaves.n_rows),
             rules.get(number),
-            rows[segment] * math.exp(-segments.details["gains"][segment]) if rare else None,
+            rows[segment] * math.exp(-rarity_of(segments).gains[segment]) if rare else None,
             within[segment],
         )
 
@@ -310,12 +331,13 @@ def describe(segments: Segments) -> Description:
             if c.role == LEFT_OUT and c.name not in origins
         },
         [replace(g, values=tuple(map(as_data, g.values))) for g in groups],
+        trust_in(segments).verdict,
     )
 
 
 def _rules(segments: Segments) -> dict[int, str]:
     boxes: dict[int, list[str]] = {}
-    for rule in segments.rules or ():
+    for rule in rules_of(segments):
         boxes.setdefault(rule.cluster, []).append(rule.text)
     return {
         number: joined([f"({text})" for text in texts], "or", 4) if texts[1:] else texts[0]

@@ -1,6 +1,6 @@
 """Several numbers of segments side by side, and how segments divide from one to the next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,20 @@ import pyarrow as pa
 
 from tallytree.cluster.agglomerate import agglomerate, criterion
 from tallytree.cluster.centres import leaf_scores
-from tallytree.cluster.coarse import coarse
-from tallytree.cluster.density import criteria_of_leaves
-from tallytree.cluster.fitting import checked_options, fit_segments
+from tallytree.cluster.fitting import check_k, checked_options, fit_segments, fitting_threads
 from tallytree.cluster.latent_classes import LatentClasses
-from tallytree.cluster.segments import Segments, problem_of
-from tallytree.cluster.selection.ladder import halving
-from tallytree.cluster.several import mixtures
+from tallytree.cluster.likelihood import criteria_of_leaves
+from tallytree.cluster.methods import mixture
+from tallytree.cluster.mixture.choice import Replicates
+from tallytree.cluster.mixture.leaves import coarse, planned_anew, searchable
+from tallytree.cluster.mixture.search import Search
+from tallytree.cluster.problem import Options, problem_of
+from tallytree.cluster.seeding import Random, seeded
+from tallytree.cluster.segments import Segments
+from tallytree.cluster.stability import Stability
+from tallytree.cluster.verdict import trust_in
 from tallytree.errors import TallytreeError, whole_number
 from tallytree.explain.describe import titles
-from tallytree.explain.trust import stability
 from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Ints, sums_by
 
@@ -32,21 +36,33 @@ def compared(leaves: Leaves, ks: Iterable[int], method: str, **options: Any) -> 
     if not wanted:
         raise TallytreeError("compare_k takes some numbers of segments, as in range(4, 11).")
     checked_options(leaves.layout.plan, wanted[0], method, options["seed"])
-    quick = mixtures(leaves, wanted, **options) if method == "mixture" else [None] * len(wanted)
-    lines, before = [], None
-    for k, found in zip(wanted, quick, strict=True):
-        if found is None:
-            tested = stability(segments := fit_segments(leaves, k, method, **options))
-            found = (
-                segments,
-                1.0 if k == 1 else float(tested.agreement.mean()) if tested else np.nan,
-            )
-        lines.append(_line(*found, before))
-        before = found[0]
-    return pa.Table.from_pylist(lines)
+    if method == "mixture":
+        found = [*_mixtures(leaves, wanted, **options)]
+    else:
+        fits = (fit_segments(leaves, k, method, **options) for k in wanted)
+        found = [(segments, trust_in(segments).stability) for segments in fits]
+    before = [None, *(segments for segments, _ in found)]
+    return pa.Table.from_pylist([_line(*own, before[i]) for i, own in enumerate(found)])
 
 
-def _line(segments: Segments, stable: float, before: Segments | None) -> dict[str, Any]:
+def _mixtures(
+    leaves: Leaves, ks: list[int], seed: int, ignore_nulls: bool, threads: int | None
+) -> Iterator[tuple[Segments, Stability | None]]:
+    """All from one search of the leaves, and one of each half."""
+    problem = problem_of(leaves := planned_anew(leaves), ignore_nulls, discount=True)
+    quick, order = searchable(problem)
+    with fitting_threads(threads) as thread_pool:
+        check_k(ks[-1], problem, options := Options(thread_pool, seed))
+        search, replicates = Search(quick, options, ks[-1]), Replicates(quick, options, ks[-1])
+        for k in ks:
+            search.improve(range(k, k + 1))
+        for k in ks:
+            fit = mixture.finished(problem, search, order, k, options)
+            segments = Segments.of(mixture.METHOD, {"ignore_nulls": ignore_nulls}, leaves, fit)
+            yield segments, replicates.stability(fit.group[order], k) if k > 1 else None
+
+
+def _line(segments: Segments, tested: Stability | None, before: Segments | None) -> dict[str, Any]:
     order, weight = np.argsort(segments.labels), segments.leaves.stats.weight
     shares, names = segments.stats.weight[order] / weight.sum(), titles(segments)
     line: dict[str, Any] = {"k": len(segments)}
@@ -65,7 +81,11 @@ def _line(segments: Segments, stable: float, before: Segments | None) -> dict[st
         )
         parents = [int(np.append(-1, before.labels)[rows.argmax()]) for rows in cells]
     return line | {
-        "stability": None if np.isnan(stable) else stable,
+        "stability": float(tested.agreement.mean())
+        if tested
+        else 1.0
+        if len(segments) == 1
+        else None,
         "smallest_share": float(shares.min()),
         "shares": shares.tolist(),
         "names": [names[segment] for segment in order],
@@ -91,10 +111,23 @@ def levels(segments: Segments) -> list[list[list[tuple[int, float]]]]:
     groups = [*(cut[segments.group] for cut in cuts), segments.group]
     family, rng = LatentClasses(problem), np.random.default_rng(0)
     for count in range(k, k + _MORE):
-        if len(moved := halving(family, groups[-1], rng)):
+        if len(moved := _halving(family, groups[-1], rng)):
             groups.append(groups[-1].copy())
             groups[-1][moved] = count
     return [_parts(segments, group, place) for group in groups]
+
+
+def _halving(family: LatentClasses, group: Ints, rng: Random) -> Ints:
+    """Try each segment, on its own leaves. Gives one half of the one that gains most."""
+    problem, most, moved = family.problem, -np.inf, np.empty(0, np.int64)
+    for segment in range(group.max() + 1):
+        if len(members := np.flatnonzero(group == segment)) > 1:
+            part = LatentClasses(problem.of_leaves(members))
+            sums = part.problem.sums(seeded(problem, members, 2, rng), 2)
+            halves, whole = part.converge(sums, 8), part.converge(sums.sum(axis=0)[None], 1)
+            if (gain := halves.objective - whole.objective) > most:
+                most, moved = gain, members[halves.group == 1]
+    return moved
 
 
 def _parts(segments: Segments, group: Ints, place: Ints) -> list[list[tuple[int, float]]]:

@@ -10,11 +10,10 @@ from dataclasses import asdict, replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from tallytree.cluster.segments import NEXT, Segments
+from tallytree.cluster.segments import Numbering, Segments
 from tallytree.errors import TallytreeError, listing
 from tallytree.explain.describe import automatic_names
 from tallytree.explain.likeness import Shared, Side, shared_columns
-from tallytree.explain.naming import INHERITED
 from tallytree.runtime.arrays import Floats, Ints
 
 CLOSER = 0.5
@@ -66,5 +65,5 @@ def matched(new: Segments, old: Segments) -> Segments:
     )
     before = automatic_names(old)
     inherited = [asdict(before[was]) if was >= 0 else None for was in found.tolist()]
-    details = new.details | {NEXT: first + len(fresh), INHERITED: inherited}
-    return replace(new, labels=labels, names=names, details=details, matched=True)
+    numbering = Numbering(first + len(fresh), inherited)
+    return replace(new, labels=labels, names=names, numbering=numbering)

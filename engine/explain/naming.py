@@ -17,9 +17,6 @@ from tallytree.explain.traits import WEAKEST, Finding, best_finding, still_holds
 from tallytree.explain.wording import joined, short
 from tallytree.runtime.arrays import Floats, ratio
 
-INHERITED = "inherited"
-"""In a model's details: for each segment, its predecessor's automatic name, or None."""
-
 _CANDIDATES = 32
 _LONG = 100
 """A name of this many characters gets no further part."""
@@ -115,12 +112,9 @@ def automatic_name(
     chosen: Sequence[Finding],
 ) -> Name:
     """That of the segment's predecessor, for as long as it is true."""
-    inherited = segments.details.get(INHERITED)
-    if (
-        inherited
-        and inherited[segment]
-        and (name := Name(**inherited[segment])).is_true(columns, segment)
-    ):
+    inherited = segments.numbering and segments.numbering.inherited
+    own = inherited[segment] if inherited else None
+    if own and (name := Name(**own)).is_true(columns, segment):
         return name
     nulls = null_columns(found)
     rest = [f for f in chosen if f.trait.column not in nulls]

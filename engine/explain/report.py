@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tallytree.cluster.methods.hierarchical import Hierarchy
 from tallytree.cluster.segments import Segments
+from tallytree.cluster.stability import FIRM
+from tallytree.cluster.verdict import trust_in
 from tallytree.errors import TallytreeError
 from tallytree.explain import charts
 from tallytree.explain.describe import describe
@@ -14,7 +17,6 @@ from tallytree.explain.display import templates
 from tallytree.explain.heatmap import heat_map
 from tallytree.explain.ks import levels
 from tallytree.explain.profiles import Quantities, profiles
-from tallytree.explain.trust import blurred, stability
 from tallytree.explain.wording import cell
 from tallytree.runtime.atomic import check_output, locked, replacing
 
@@ -63,8 +65,9 @@ def _page(segments: Segments, rare: Segments | None, rows: dict[str, Any]) -> st
     largest = np.argsort(-segments.stats.weight, kind="stable")[:MOST_SEGMENTS]
     shown = largest[np.argsort(labels[largest])]
     columns = profiles(leaves.layout, segments.stats, segments.total)
-    choice, stable = segments.details.get("choice"), stability(segments)
-    merges = segments.method.dendrogram if len(segments) > 1 else None
+    choice, merges = segments.choice, None
+    if isinstance(segments.results, Hierarchy) and len(segments) > 1:
+        merges = charts.merges(segments, segments.results.dendrogram.linkage())
     pooled = segments.total.table[0, leaves.layout.offsets[:-1]] / segments.total.weight[0]
     template = templates().get_template("report.html")
     return template.render(
@@ -78,14 +81,14 @@ def _page(segments: Segments, rare: Segments | None, rows: dict[str, Any]) -> st
         place={number: index for index, number in enumerate(labels.tolist())},
         heat=heat_map(columns, shown),
         leaf_map=charts.leaf_map(segments),
-        merges=merges and charts.merges(segments, merges(segments.details).linkage()),
+        merges=merges,
         why_k=segments.why_k,
-        natural=not choice or choice["natural"] or np.isnan(choice["stability"]).all(),
-        evidence=choice and charts.evidence(choice["evidence"], choice["stability"], len(segments)),
+        evidence=choice and charts.evidence(choice.evidence, len(segments)),
         takes_k=segments.method.takes_k,
         n_rows=leaves.n_rows,
         n_leaves=len(leaves),
-        blurred=blurred(segments),
+        blurred=segments.problem.blurred,
         pooled={c.name: s for c, s in zip(leaves.layout.categorical, pooled, strict=True) if s > 0},
-        stability=stable,
+        stability=trust_in(segments).stability,
+        firm=FIRM,
     )

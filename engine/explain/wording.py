@@ -8,7 +8,7 @@ from typing import Any
 
 from tallytree.encoding.columns import PERIODS, Column
 from tallytree.encoding.derived import on_the_circle
-from tallytree.encoding.groups import ColumnGroup
+from tallytree.encoding.groups import CORRELATED, MISSING, REPEATED, SHARED_VALUE, ColumnGroup
 from tallytree.runtime.terminal import plain
 
 RARE = "(rare values)"
@@ -94,15 +94,17 @@ def joined(words: Sequence[str], last: str = "and", most: int = 3) -> str:
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+_CONSEQUENCES = {
+    REPEATED: ", and count once unless the segments explain why they do",
+    CORRELATED: ", which alone makes no segment",
+    MISSING: ", which makes no segment",
+    SHARED_VALUE: ", which counts once",
+}
+
+
 def group_text(group: ColumnGroup, most: int = 6) -> str:
     names = joined([short(name) for name in group.columns], most=most)
-    if min(group.weights) == 1:
-        return (
-            f"{names} {group.kind}. They count in full, since no other columns give these segments."
-        )
-    if group.values:
-        return f"{names} {group.kind}, which counts once."
-    return f"{names} {group.kind}, and together have a weight of {sum(group.weights):.2g}."
+    return f"{names} {group.kind}{_CONSEQUENCES.get(group.kind, ', and count as one column')}."
 
 
 def by_chance(rows: float | None) -> str:

@@ -15,7 +15,7 @@ from tallytree.cluster.methods.click.effort import Effort
 from tallytree.cluster.methods.click.mining import DenseBoxes, mine
 from tallytree.cluster.methods.click.space import Space
 from tallytree.cluster.scorer import Scorer
-from tallytree.cluster.segments import Segments, by_size
+from tallytree.cluster.segments import Numbering, Segments, by_size
 from tallytree.encoding.pairs import add_pairs
 from tallytree.errors import no_rows
 from tallytree.label.labeller import Labeller
@@ -97,17 +97,19 @@ class RowCounts:
 
 def refined_boxes(segments: Segments, passes: Passes) -> Segments:
     """The same search on the rows. A cluster whose boxes stay as they were keeps its name."""
-    old = DenseBoxes.of(segments.details)
+    old = segments.results
+    assert isinstance(old, DenseBoxes)
     new = mine(RowCounts(Space.of(segments.problem), passes), old.search)
     before = {boxes: cluster for cluster, boxes in enumerate(_boxes_by_cluster(old))}
     was = [before.get(boxes) for boxes in _boxes_by_cluster(new)]
-    matched = segments.matched and None not in was
+    matched = segments.numbering is not None and None not in was
     fresh = replace(
         segments,
         labels=segments.labels[np.array(was)] if matched else np.arange(new.k),
         names=tuple(None if cluster is None else segments.names[cluster] for cluster in was),
-        details=new.details(),
-        matched=matched,
+        results=new,
+        facts=new.facts,
+        numbering=Numbering(segments.next_label) if matched else None,
     )
     scorer, owner = new.scorer(), new.owner
     if segments.owner[-1] >= 0:
@@ -135,7 +137,7 @@ def _scored_by(segments: Segments, scorer: Scorer, owner: Ints) -> Segments:
 def with_nearest(segments: Segments) -> Segments:
     """A row in no box takes the one of whose conditions it fails fewest. The numbers stay."""
     nearest = _scored_by(segments, *_always_a_box(segments.scorer, segments.owner))
-    return replace(nearest, matched=True)
+    return replace(nearest, numbering=segments.numbering or Numbering(segments.next_label))
 
 
 def memberships(segments: Segments, scanner: Scanner) -> pa.ChunkedArray:

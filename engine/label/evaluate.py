@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.cluster.agreement import agreement
-from tallytree.cluster.density import criteria, density, likelihood_and_doubt
+from tallytree.cluster.likelihood import criteria, density, likelihood_and_doubt, pair_terms
 from tallytree.cluster.problem import Problem
-from tallytree.cluster.segments import EDITS, PRICES, Segments
+from tallytree.cluster.segments import Segments
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
 from tallytree.encoding.planning import names_in
@@ -38,9 +38,9 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
     if any(column.kind == "nested" for column in classes.columns):
         raise TallytreeError(f"The label column {label!r} is nested. Name a column of classes.")
 
-    objective = None if EDITS in segments.details else segments.method.objective
+    objective = None if segments.edits else segments.method.objective
     plain = Labeller(segments, density(segments)) if objective == "log_likelihood" else None
-    prices = segments.details.get(PRICES, np.zeros(len(segments.scorer)))
+    prices = np.zeros(len(segments.scorer)) if segments.prices is None else segments.prices
 
     def work(batch: Batch) -> tuple[Floats, dict[tuple[int, Any], float]]:
         (best, top), doubt = labeller.components(batch), np.zeros(len(batch))
@@ -49,6 +49,7 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
             top[span], doubt[span] = likelihood_and_doubt(scores)
         if plain:
             top += batch.scale.log_slopes(batch.rows.raw[:, : len(batch)]).sum(axis=0)
+            top += pair_terms(segments, batch.rows.scaled[:, : len(batch)])
         weights, labels = batch.rows.weight, segments.label_of[best]
         sums = weights.sum(), weights @ weights, top @ weights, weights[labels < 0].sum()
         totals = np.array([len(batch), np.count_nonzero(weights % 1), *sums, doubt @ weights])

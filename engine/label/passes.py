@@ -38,10 +38,6 @@ class Passes:
         self._held: list[Batch] | None = None
         self._first, self.thread_pool = True, scanner.thread_pool
 
-    def under(self, segments: Segments) -> "Passes":
-        """For segments with another scale."""
-        return Passes(segments, self._scanner, self._riders)
-
     @property
     def cheap(self) -> bool:
         return self._held is not None

@@ -6,16 +6,15 @@ import numpy as np
 
 from tallytree.cluster.family import TOLERANCE, Family, posterior
 from tallytree.cluster.limits import repriced
-from tallytree.cluster.resampling import is_open_to_search, searched_again
 from tallytree.cluster.scorer import Scorer
-from tallytree.cluster.segments import PRICES, Segments, by_size
+from tallytree.cluster.segments import Segments, by_size
 from tallytree.label.labeller import Labeller
 from tallytree.label.passes import Passes
 from tallytree.label.rows import Batch
 from tallytree.label.sampling import RowSample
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import GroupStats
-from tallytree.runtime.arrays import Codes, Floats, Hashes, Int32s, Ints, memory_pool
+from tallytree.runtime.arrays import Codes, Floats, Int32s, Ints, memory_pool
 from tallytree.runtime.jit import kernel
 from tallytree.tree.points import Rows
 from tallytree.tree.tally import Tally
@@ -89,18 +88,10 @@ def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: P
 def refined(
     segments: Segments, family: Family | None, passes: Passes, most: int | None
 ) -> Segments:
-    """Keeps a step only once a pass has shown that it gains, and that it empties no segment.
-
-    For segments that are open to it, the first step is a search on a sample of the rows.
-    """
+    """Keeps a step only once a pass has shown that it gains, and that it empties no segment."""
     done = 0
-    if PRICES in segments.details and most != 0:
+    if segments.prices is not None and most != 0:
         segments, family = repriced(segments, _sampled(segments, passes)), None
-    if family and is_open_to_search(segments):
-        found = searched_again(segments, _sampled(segments, passes), passes.thread_pool)
-        if found is not None:
-            segments, done = found, 1
-            family, passes = replace(family, problem=found.problem), passes.under(found)
     best = measure(segments, segments.scorer, family if done != most else None, passes)
     if most is None:
         most = HELD_PASSES if passes.cheap else PASSES
@@ -120,14 +111,9 @@ def refined(
 
 
 def _sampled(segments: Segments, passes: Passes) -> SampledRows:
-    sample = RowSample(segments.active)
-
-    def work(batch: Batch) -> tuple[Rows, Hashes]:
-        rows = passes.active(batch).rows
-        return rows, sample.hashes(rows)
-
-    for rows, hashes in passes(work):
-        sample.add(rows, hashes)
+    sample = RowSample(segments.active.layout)
+    for rows in passes(lambda batch: passes.active(batch).rows):
+        sample.add(rows)
     memory_pool().release_unused()  # What follows allocates elsewhere.
     return sample.rows()
 
@@ -135,7 +121,7 @@ def _sampled(segments: Segments, passes: Passes) -> SampledRows:
 def with_stats(segments: Segments, measured: GroupStats) -> Segments:
     """The segments with the exact statistics of a pass."""
     stats = measured.grouped(np.append(np.arange(len(segments)), -1), len(segments))
-    fixed = segments.matched or segments.method.rare
+    fixed = segments.numbering or segments.method.rare
     labels = segments.labels if fixed else by_size(stats.weight)
     return replace(segments, stats=stats, everyone=measured.total(), labels=labels)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from threadpoolctl import threadpool_limits
 
-from tallytree.cluster.segments import PRICES, Segments
+from tallytree.cluster.methods.click.mining import DenseBoxes
+from tallytree.cluster.segments import Segments
 from tallytree.errors import TallytreeError
 from tallytree.label.passes import Passes, Rider
 from tallytree.label.rare import RareRefinement
@@ -25,14 +26,14 @@ def refined_by_method(
             rare = RareRefinement(segments, scanner, refit=most != 0)
             Passes(segments, scanner, rare).finish()
             return rare.groups
-        passes, make = Passes(segments, scanner, riders), segments.method.family
-        if segments.method.rules and most != 0:
+        passes = Passes(segments, scanner, riders)
+        if isinstance(segments.results, DenseBoxes) and most != 0:
             from tallytree.label.boxes import refined_boxes
 
             segments = refined_boxes(segments, passes)
         else:
-            family = make(segments.problem) if make and most != 0 else None
-            segments = refined(segments, family, passes, most)
+            family = segments.method.family_for(segments.problem, segments.results)
+            segments = refined(segments, family if most != 0 else None, passes, most)
         passes.finish()
     return segments
 
@@ -41,8 +42,7 @@ def refined_together(
     segments: Segments, groups: Segments, scanner: Scanner, most: int
 ) -> tuple[Segments, Segments]:
     """Refine the rare groups of the same summary in the passes that the segments need anyway."""
-    twice = most != 0 and bool(
-        segments.method.family or segments.method.rules or PRICES in segments.details
-    )
+    boxes, priced = isinstance(segments.results, DenseBoxes), segments.prices is not None
+    twice = most != 0 and bool(segments.method.family or boxes or priced)
     rare = RareRefinement(groups, scanner, refit=twice)
     return refined_by_method(segments, scanner, most, rare), rare.groups

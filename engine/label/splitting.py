@@ -13,7 +13,7 @@ from tallytree.connectors import Piece
 from tallytree.connectors.filters.source import FilteredSource
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.order import ranks_for_the_tree
-from tallytree.encoding.planning import groups_in, sample_of
+from tallytree.encoding.planning import sample_of, with_dependence
 from tallytree.errors import TallytreeError, no_rows
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Coder, Scanner, labelling_request
@@ -64,7 +64,7 @@ def _leaves_of(segments: Segments, label: int, scanner: Scanner) -> Leaves:
         if not rows.rows:
             raise no_rows(rows.label)
         # Columns that repeat each other in the table need not do so within one segment.
-        plan = replace(plan, groups=groups_in(plan, sample_of(rows, plan.read)))
+        plan = with_dependence(plan, sample_of(rows, plan.read))
         whole = replace(plan, columns=plan.columns + ranks_for_the_tree(plan))
         builder = SummaryBuilder.empty(Settings(parse_memory(MEMORY)), whole)
         request = request_for(whole, rows)

@@ -1,13 +1,13 @@
 """Sampled rows, which can be clustered as leaves of one row each. They are never saved."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from tallytree.birch.features import FIELDS, MEAN, SCALED_MEAN, SEEN
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
-from tallytree.runtime.arrays import Codes, Floats, Ints, Mask
+from tallytree.runtime.arrays import Codes, Floats
 
 
 def rows_as_stats(layout: Layout, weight: Floats, codes: Codes, numbers: Floats) -> GroupStats:
@@ -33,25 +33,10 @@ class SampledRows:
     complete: bool
     """Whether these are all the rows."""
 
-    rare: Mask
-    """The slots whose values the sample counts with the pooled ones."""
-
-    def take(self, rows: Ints) -> "SampledRows":
-        codes, numbers = self.codes.take(rows, axis=1), self.numbers.take(rows, axis=1)
-        return SampledRows(self.weight[rows], codes, numbers, self.complete, self.rare)
-
-    def pooled_leaves(self, like: Leaves) -> tuple[Leaves, Ints]:
-        """Without slots for the rare values; and the new slot of each of the summary's."""
-        pooled, slots = replace(like, stats=like.total).pooling(self.rare)
-        codes, old, new = np.empty_like(self.codes), like.layout.offsets, pooled.layout.offsets
-        for j, line in enumerate(self.codes):
-            codes[j] = slots[old[j] + line] - new[j]
-        return replace(self, codes=codes).as_leaves(pooled), slots
-
     def as_leaves(self, like: Leaves) -> Leaves:
         """In the layout of a summary's leaves."""
         stats = rows_as_stats(like.layout, self.weight, self.codes, self.numbers)
         total = float(self.weight.sum())
         counted = self.complete and like.evidence == like.total.weight[0]
         evidence = total if counted else total**2 / float(self.weight @ self.weight)
-        return Leaves(like.layout, stats, len(stats), evidence, sampled=True)
+        return Leaves(like.layout, stats, len(stats), evidence)

@@ -110,9 +110,6 @@ class Leaves:
     evidence: float
     """How many independent rows they are worth. See `builder.weights.WeightTotals.evidence`."""
 
-    sampled: bool = False
-    """Whether they are single rows of a sample, which pools exactly the rarest values."""
-
     def __len__(self) -> int:
         return len(self.stats)
 
@@ -124,6 +121,14 @@ class Leaves:
     def pooled(self) -> np.ndarray:
         """For each categorical column, whether some of its rows are counted without a code."""
         return np.asarray(self.total.table[0, self.layout.offsets[:-1]] > 0)
+
+    @cached_property
+    def of_equal_rows(self) -> Mask:
+        """For each leaf, whether all its rows are the same."""
+        stats, seen = self.stats, self.stats.moments[..., SEEN]
+        one_value = np.diff(stats.counts.indptr) == len(self.layout.categorical)
+        complete = (seen == 0) | np.isclose(seen, stats.weight[:, None])
+        return np.asarray(one_value & (complete & (stats.moments[..., SQUARES] == 0)).all(axis=1))
 
     @property
     def settled(self) -> Mask:

@@ -28,13 +28,13 @@ from tallytree.runtime.atomic import StrPath, replacing
 from tallytree.runtime.stores import Place, place_of
 from tallytree.storage.migrations import migrated
 
-VERSION = 2
+VERSION = 3
 Document = dict[str, Any]
 
 _MAGIC = msgpack.packb("tallytree")
 _CHUNK = 1 << 20
 _TRAILER = 34
-_DTYPES = ("<f8", "<i8", "<u2")
+_DTYPES = ("<f8", "<i8", "<u2", "|b1")
 _MOST_INFLATION = 1040
 """zlib cannot do better, so a file that claims more is refused before anything is allocated."""
 
@@ -100,7 +100,7 @@ def _dump(document: Document, file: BinaryIO) -> None:
     def stand_in(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        arrays.append(value.astype(_DTYPES["fiu".index(value.dtype.kind)], copy=False))
+        arrays.append(value.astype(_DTYPES["fiub".index(value.dtype.kind)], copy=False))
         return msgpack.ExtType(1, msgpack.packb([arrays[-1].dtype.str, value.shape]))
 
     put(_MAGIC + msgpack.packb(VERSION) + msgpack.packb(document, default=stand_in))

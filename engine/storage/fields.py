@@ -24,7 +24,7 @@ from tallytree.encoding.columns import (
     Derivation,
     Plan,
 )
-from tallytree.encoding.groups import ColumnGroup
+from tallytree.encoding.groups import ColumnGroup, Link
 from tallytree.encoding.scale import Scale
 from tallytree.errors import require
 from tallytree.leaves.stats import GroupStats
@@ -106,6 +106,8 @@ def plan_from(record: Document) -> Plan:
     groups = tuple(map(_group_from, record["groups"]))
     names = {column.name for column in columns}
     require(all(names >= {*group.columns} for group in groups), "grouped columns exist")
+    linked = {link.child for group in groups for link in group.links}
+    require(not linked & {c.name for c in columns if c.role == NUMERIC}, "only categories repeat")
     watermark = record["watermark"]
     require(watermark is None or watermark in names, "the watermark is a column")
     return Plan(
@@ -114,6 +116,7 @@ def plan_from(record: Document) -> Plan:
         weights,
         record["weight_kind"],
         groups,
+        tuple(map(text, record["unrelated"])),
         watermark,
         count(record["value_bytes"]),
     )
@@ -139,11 +142,13 @@ def _group_from(record: Document) -> ColumnGroup:
         tuple(map(text, record["columns"])),
         tuple(map(float, record["weights"])),
         tuple(record["values"]),
-        bool(record["alone"]),
+        tuple(Link(text(a), text(b), float(share)) for a, b, share in record["links"]),
     )
     size = len(group.columns)
     require(len(group.weights) == size > 1 and len(group.values) in (0, size), "groups are whole")
     require(all(0 < weight <= 1 for weight in group.weights), "a group's weights are shares")
+    for link in group.links:
+        require({*link[:2]} <= {*group.columns} and 0 <= link.share <= 1, "links are in the group")
     return group
 
 

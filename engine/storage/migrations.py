@@ -10,7 +10,7 @@ _Document = dict[str, Any]
 
 def migrated(document: _Document, version: int) -> _Document:
     """Changes the document in place."""
-    for step in (_from_version_1,)[version - 1 :]:
+    for step in (_from_version_1, _from_version_2)[version - 1 :]:
         step(document)
     return document
 
@@ -46,6 +46,52 @@ def _from_version_1(document: _Document) -> None:
             entries["moments"] = entries["moments"].transpose(1, 0, 2).copy()
     if "tail" in document:
         _rename(document["tail"], numbers="numeric")
+
+
+def _from_version_2(document: _Document) -> None:
+    plan = document["plan"]
+    numeric = {column["name"] for column in plan["columns"] if column["role"] == "numeric"}
+    plan["unrelated"] = []
+    for group in plan["groups"]:
+        # Columns that repeated each other counted once, unless they were the only structure.
+        ranks = zip(group["weights"], group["columns"], strict=True)
+        _, parent = max(ranks, key=lambda pair: (pair[1] in numeric, pair[0]))
+        repeats = not group.pop("alone") and group["kind"] == "repeat each other"
+        children = [name for name in group["columns"] if name not in {parent, *numeric}]
+        group["links"] = [[child, parent, 1.0] for child in children if repeats]
+    if document["kind"] == "model":
+        document |= _records_of(document.pop("details"), document)
+
+
+def _records_of(details: _Document, model: _Document) -> _Document:
+    """Version 2 kept all this in one map."""
+    facts, choice, results = details.get("facts", {}), details.get("choice"), None
+    if "boxes" in details:
+        options = ("alpha", "subspace", "expand", "minsup", "min_share")
+        results = _some(details, "support", "lift", "cluster", "weight")
+        results |= _some(facts, "exact", "edges", "cliques", "dense")
+        results |= {"search": _some(facts, *options), "boxes": details["boxes"] > 0}
+    elif "pairs" in details:
+        results = _some(details, "pairs", "losses", "fine_group")
+    elif "gains" in details:
+        results = _some(details, "gains", "limits")
+    next_label = max(details.get("next_number", 0), int(model["labels"].max(initial=-1)) + 1)
+    numbering = {"next_label": next_label, "inherited": details.get("inherited")}
+    return {
+        "results": results,
+        "facts": facts | ({"clusterer": details["clusterer"]} if "clusterer" in details else {}),
+        "why_k": choice["reason"] if choice else details.get("why_k"),
+        "choice": choice and _some(choice, "evidence", "smallest", "stability"),
+        "trust": None,
+        "prices": details.get("prices"),
+        "edits": details.get("edits"),
+        "numbering": numbering if model.pop("matched") else None,
+        "unmoved": bool(details.get("kept")),
+    }
+
+
+def _some(part: _Document, *names: str) -> _Document:
+    return {name: part[name] for name in names}
 
 
 def _weight_totals(leaves: np.ndarray, rows: int) -> _Document:

@@ -1,19 +1,19 @@
 """The document of a model file."""
 
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tallytree.builder.settings import MOST_CODES
 from tallytree.cluster import methods
 from tallytree.cluster.method import EXTERNAL, RARE_GROUPS, method_named
+from tallytree.cluster.mixture.choice import Choice
 from tallytree.cluster.scorer import Scorer
-from tallytree.cluster.segments import EDITS, PRICES, Segments
+from tallytree.cluster.segments import Edits, Numbering, Segments, Trust
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, as_plain
 from tallytree.errors import TallytreeError, require
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
+from tallytree.runtime.arrays import Floats
 from tallytree.storage import envelope
 from tallytree.storage.envelope import Document
 from tallytree.storage.fields import (
@@ -27,10 +27,18 @@ from tallytree.storage.fields import (
     totals_record,
     values_from,
 )
+from tallytree.storage.records import as_record, from_record
 
-
-def _plain(value: Any) -> Document:
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+_RECORDS = {
+    "facts": dict,
+    "why_k": str | None,
+    "choice": Choice | None,
+    "trust": Trust | None,
+    "prices": Floats | None,
+    "edits": Edits | None,
+    "numbering": Numbering | None,
+    "unmoved": bool,
+}
 
 
 def segments_record(segments: Segments) -> Document:
@@ -48,15 +56,14 @@ def segments_record(segments: Segments) -> Document:
         "rows": segments.leaves.n_rows,
         "evidence": segments.leaves.evidence,
         "leaves": totals_record(segments.leaves.stats),
-        "scorer": _plain(segments.scorer),
+        "scorer": as_record(segments.scorer),
         "owner": segments.owner,
         "group": segments.group,
         "segments": totals_record(segments.stats),
         "everyone": None if segments.everyone is None else totals_record(segments.everyone),
         "labels": segments.labels,
         "names": segments.names,
-        "matched": segments.matched,
-        "details": segments.details,
+        **{name: as_record(getattr(segments, name)) for name in ("results", *_RECORDS)},
     }
 
 
@@ -98,8 +105,12 @@ def segments_from(document: Document) -> Segments:
     names = tuple(None if name is None else text(name) for name in document["names"])
     require(len(names) == k, "every segment has a place for its name")
     everyone = document["everyone"] and _stats_from(document["everyone"], layout, 1)
+    known = method_named(method).edited() if document["edits"] else method_named(method)
+    results = document["results"]
+    # A mixture of one segment, or of an older format, has no structure.
+    require(results or not known.results or known.probabilistic, "the method's results are there")
     segments = Segments(
-        method_named(method).edited() if EDITS in document["details"] else method_named(method),
+        known,
         dict(document["options"]),
         leaves,
         Scorer(**document["scorer"]),
@@ -108,13 +119,12 @@ def segments_from(document: Document) -> Segments:
         _stats_from(document["segments"], layout, k),
         labels,
         names,
-        dict(document["details"]),
-        everyone or None,
-        bool(document["matched"]),
+        None if results is None else from_record(known.results, results),
+        everyone=everyone or None,
+        **{name: from_record(kind, document[name]) for name, kind in _RECORDS.items()},
     )
     _check_scorer(segments)
-    if check := segments.method.check:
-        check(segments.details, segments.active, owner)
+    _check_records(segments)
     return segments
 
 
@@ -133,31 +143,29 @@ def _check_scorer(segments: Segments) -> None:
         parts.append(array(curve, np.float64, len(layout.numeric), components))
     if scorer.divisor is not None:
         parts.append(array(scorer.divisor, np.float64, len(scorer.table) + 1, components))
-    if PRICES in segments.details:
-        parts.append(array(segments.details[PRICES], np.float64, components))
+    if segments.prices is not None:
+        parts.append(array(segments.prices, np.float64, components))
     require(scorer.absolute is True or (scorer.linear and not scorer.absolute), "the form is known")
-    if EDITS in segments.details:
+    if segments.edits:
         tier, below = (array(ids, np.int64, components) for ids in segments.tiers)
         tiers = np.arange(tier.max() + 1)
         require(np.array_equal(np.unique(tier), tiers), "tiers have components")
         require((np.isin(below, tiers) & ((below == 0) | (below > tier))).all(), "tiers nest")
-        require(
-            len([[*map(text, names)] for names in segments.within]) == len(segments),
-            "splits have names",
-        )
+        require(len(segments.within) == len(segments), "splits have names")
     require(all(np.isfinite(part).all() for part in parts), "scores are finite")
     require(type(scorer.floor) is float and scorer.floor < np.inf, "the floor is a score")
-    if choice := segments.details.get("choice"):
-        text(choice["reason"])
-        require(count(choice["max_k"]) >= 2 and type(choice["natural"]) is bool, "k was chosen")
-        ks = len(array(choice["evidence"], np.float64, None))
-        for name in ("smallest", "stability"):
-            array(choice[name], np.float64, ks)
-    inherited = segments.details.get("inherited", [None] * len(segments))
+
+
+def _check_records(segments: Segments) -> None:
+    if segments.results:
+        segments.results.check(segments.problem, segments.owner)
+    if segments.choice:
+        segments.choice.check()
+    require(segments.next_label > segments.labels.max(initial=-1), "the next label is new")
+    inherited = (segments.numbering and segments.numbering.inherited) or [None] * len(segments)
     for name in filter(None, inherited):
         require({*name} == {"text", "claims"} and text(name["text"]), "names are whole")
     require(len(inherited) == len(segments), "every segment has a place for its old name")
-    if stability := segments.details.get("stability"):
-        require(len(array(stability["agreement"], np.float64, None)), "there were other fits")
-        array(stability["overlap"], np.float64, len(segments))
-        require(len(stability) == 2, "stability has two parts")
+    if stability := segments.trust and segments.trust.stability:
+        require(len(array(stability.agreement, np.float64, None)), "there were other fits")
+        array(stability.overlap, np.float64, len(segments))

@@ -118,7 +118,8 @@ class Balanced(InsertionRule):
         reach, self._reach, self._router = np.concatenate([[], *self._reach]), [], None
         seeds, self._seeds = self._seeds, []
         tally.sum_up(thread_pool)
-        home = admitted(tally.points, leaves, reach, self.metric.runs)
+        points = tally.points if self.threshold else tally.points.completed()
+        home = admitted(points, leaves, reach, self.metric.runs)
         if home.max(initial=0) >= self.capacity:
             most = self.capacity if last else kept_of(self.capacity)
             young = np.unique(home[seeds])

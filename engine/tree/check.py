@@ -7,7 +7,7 @@ from tallytree.birch.features import SCALED_SQUARES, SEEN, SQUARES
 from tallytree.errors import require
 from tallytree.runtime.arrays import Floats, Ints
 from tallytree.tree.nodes import Nodes
-from tallytree.tree.points import Points
+from tallytree.tree.points import MISSING_AT, Points
 from tallytree.tree.tally import Totals
 
 
@@ -66,6 +66,6 @@ def check_lanes(nodes: Nodes, positions: Ints, points: Points) -> None:
     modes, centres = points.take(attached)
     require((lanes.codes[strip, :, lane] == modes.T).all(), "nodes hold current modes")
     require(
-        (lanes.coords[strip, :, lane] == np.nan_to_num(centres.T)).all(),
+        (lanes.coords[strip, :, lane] == np.nan_to_num(centres.T, nan=MISSING_AT)).all(),
         "nodes hold current centres",
     )

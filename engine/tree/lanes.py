@@ -10,7 +10,7 @@ from tallytree.cmtree.mismatch import Runs
 from tallytree.runtime.arrays import Codes, Ints, Singles, blank
 from tallytree.runtime.jit import inner, kernel, step
 from tallytree.runtime.simd import NO_KEY, STRIP, distance_of, greatest, least, no_distances
-from tallytree.tree.points import Points
+from tallytree.tree.points import MISSING_AT, Points
 
 
 class Lanes(NamedTuple):
@@ -42,7 +42,7 @@ def put(lanes: Lanes, position: int, points: Points, i: int) -> None:
         lanes.codes[strip, j, lane] = points.codes[j, i]
     for j in range(points.coords.shape[0]):
         value = points.coords[j, i]
-        lanes.coords[strip, j, lane] = 0 if np.isnan(value) else value
+        lanes.coords[strip, j, lane] = MISSING_AT if np.isnan(value) else value
 
 
 @kernel

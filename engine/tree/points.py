@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tallytree.runtime.arrays import Codes, Floats, Ints, Singles
+
+MISSING_AT = 2.0**-10
+"""Where an entry without a number lies: by the column's centre, but not on the value there."""
 
 
 class Points(NamedTuple):
@@ -13,6 +18,10 @@ class Points(NamedTuple):
 
     def take(self, chosen: Ints) -> "Points":
         return Points(self.codes.take(chosen, axis=1), self.coords.take(chosen, axis=1))
+
+    def completed(self) -> "Points":
+        """A missing number is at no distance from any. This sets it apart from them instead."""
+        return Points(self.codes, np.nan_to_num(self.coords, nan=MISSING_AT))
 
 
 class Rows(NamedTuple):

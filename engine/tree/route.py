@@ -47,6 +47,8 @@ class Router(NamedTuple):
         """
         routes = Routes(np.full(count, MISS, np.int32), np.zeros(count, np.float32))
         if self.nodes.state[LEAVES]:
+            # Without a threshold only equal rows may share a leaf, in whatever order they come.
+            points = points if self.threshold else points.completed()
             limits = self.threshold, min(trusted, self.threshold)
             thread_pool.split(_route_range, count, self.nodes, *limits, points, routes)
         return routes

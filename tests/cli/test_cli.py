@@ -200,12 +200,12 @@ def test_demo_can_be_run_twice_and_spares_other_files(cli, monkeypatch):
     assert Path("report.html").read_text() == "mine" and not Path("shop.duckdb").exists()
 
 
-def test_the_demos_rare_segment_is_found():
+def test_the_demos_rare_customers_are_its_first_rare_group():
     table = shop.CUSTOMERS.table(600_000)
-    model = tt.summarize(table, exclude="truth", profile="churned").cluster()
-    labels, rare = model.predict(table), table["truth"].to_numpy() == 6
-    assert model.k == 7 and 0 < rare.sum() < 60
-    assert ((labels == labels[rare][0]) == rare).all()
+    groups = tt.summarize(table, exclude="truth", profile="churned").rare_groups()
+    labels, rare = groups.predict(table), table["truth"].to_numpy() == 6
+    assert 0 < rare.sum() < 60
+    assert ((labels == 0) == rare).all()
 
 
 @pytest.mark.parametrize("flags", ["", "--method click", "--method hierarchical -k 6"])

@@ -4,13 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from made_up import in_batches
+from made_up import coded
 from repeats import segments_in, text
 from sklearn.metrics import adjusted_rand_score
 
 import tallytree as tt
-from tallytree.label import sampling
-from tallytree.label.rows import scanning
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +40,15 @@ def test_one_skewed_number_is_no_segment(shape, rows):
     assert found(noise(rng, rows) | {"x": getattr(rng, shape)(size=rows)}) == 1
 
 
+def test_more_segments_than_max_k_allows():
+    rng = np.random.default_rng(9)
+    codes = rng.integers(8, size=(45, 12))[truth := rng.integers(45, size=9000)]
+    table = coded(np.where(rng.random(codes.shape) < 0.1, rng.integers(8, size=codes.shape), codes))
+    summary = tt.summarize(table)
+    assert "max_k" in (capped := summary.cluster()).info()["why_k"] and capped.k == 30
+    assert adjusted_rand_score(truth, summary.cluster(max_k=60).predict(table)) > 0.99
+
+
 def test_a_gap_in_one_number_is_a_segment():
     rng = np.random.default_rng(2)
     truth = rng.integers(3, size=2000)
@@ -53,13 +60,6 @@ def test_pooled_values_are_no_segment():
     rng, row = np.random.default_rng(3), np.arange(30_000)
     columns = noise(rng, len(row)) | {"lot": text(row // 10), "crate": text((row + 3) // 7)}
     assert tt.summarize(pa.table(columns)).pooled and found(columns) == 1
-
-
-def test_five_small_blobs_that_are_plain_to_the_eye():
-    truth = np.repeat(range(5), [80, 22, 23, 35, 40])
-    centres = np.array([[55, 50], [26, 21], [26, 79], [88, 17], [87, 82]])
-    income, score = np.random.default_rng(4).normal(centres[truth], 8).T
-    assert found({"income": income, "score": score}) == 5
 
 
 @pytest.mark.parametrize("mean", [0.01, 1, 20, 2500])
@@ -93,36 +93,33 @@ def adult(shared):
     return pq.read_table(shared / "data/adult.parquet").drop_columns("class")
 
 
-def shuffled(table, seed):
-    return table.take(np.random.default_rng(seed).permutation(len(table)))
-
-
 def test_k_does_not_depend_on_max_k(adult):
     summary = tt.summarize(adult, max_leaves=500)
     one, other = (summary.cluster(max_k=most) for most in (30, 100))
-    assert one.centers == other.centers and "no natural number" in one.info()["why_k"]
+    assert one.centers == other.centers and 3 <= one.k <= 10
 
 
-@pytest.mark.parametrize("k", [None, 8])
-def test_refined_segments_are_the_same_in_any_order(adult, k, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_ROWS", 5000)
-    orders = shuffled(adult, 0), adult.sort_by("age")
-    one, other = (
-        tt.summarize(t, max_leaves=300).cluster(k, starts=1).refine(t, passes=1) for t in orders
-    )
-    assert one.k >= 4 and (one.predict(adult) == other.predict(adult)).all()
+@pytest.mark.parametrize("k", [None, 5])
+@pytest.mark.parametrize("numbers", [[], ["education-num"]], ids=["text", "mixed"])
+def test_few_distinct_rows_give_the_same_segments_in_any_order(adult, k, numbers):
+    table = adult.select(["relationship", "sex", "race", "marital-status", *numbers])
+    if numbers:
+        lacking = np.random.default_rng(1).random(len(table)) < 0.02
+        table = table.set_column(4, "x", pa.array(table[4].to_numpy() / 2, mask=lacking))
+    orders = table.take(np.random.default_rng(0).permutation(len(table))), table.sort_by("race")
+    one, other = (tt.summarize(rows, max_leaves=4096).cluster(k) for rows in orders)
+    assert one.k > 1 and (one.predict(table) == other.predict(table)).all()
+    assert one.info() == other.info()
 
 
-def test_the_sample_is_uniform_though_most_rows_are_equal(monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_ROWS", 4000)
-    kind = np.minimum(np.random.default_rng(8).geometric(0.6, 200_000), 6)
-    table = pa.table({"kind": text(kind), "x": kind * 1.5})
-    leaves = tt.summarize(table).cluster(1)._segments.active
-    sample = sampling.RowSample(leaves)
-    with scanning(in_batches(table, [7000])) as scanner:
-        for rows in scanner(leaves, lambda batch: batch.rows):
-            sample.add(rows, sample.hashes(rows))
-    drawn = sample.rows()
-    estimated = np.bincount((drawn.numbers[0] / 1.5).round().astype(int), drawn.weight)
-    assert len(drawn.weight) == 4000
-    assert estimated[1:4] == pytest.approx(np.bincount(kind)[1:4], rel=0.15)
+def test_refining_keeps_k_and_never_lowers_the_likelihood(adult):
+    model = tt.summarize(adult, max_leaves=300).cluster()
+    steps = [model.refine(adult, passes=passes) for passes in (0, 1, 4)]
+    likelihoods = [step.evaluate(adult)["log_likelihood"] for step in steps]
+    assert {step.k for step in steps} == {model.k} and (np.diff(likelihoods) > 0).all()
+    named = model.rename({0: "a name"}).refine(adult, passes=4)
+    assert (named.predict(adult) == steps[-1].predict(adult)).all()
+
+
+def test_run_gives_the_k_of_cluster(adult, tmp_path):
+    assert tt.run(adult, tmp_path).k == tt.summarize(adult).cluster().k

@@ -65,22 +65,22 @@ def test_refine_keeps_names_and_the_choice_of_nearest(table, model):
         lambda d: d.update(cluster=d["cluster"] - 1),
         lambda d: d.update(cluster=d["cluster"] * 1.0),
         lambda d: d.update(boxes=d["boxes"][:, 1:]),
-        lambda d: d.update(boxes=d["boxes"] * 0),
-        lambda d: d.update(boxes=d["boxes"] * 0 + 1),
+        lambda d: d.update(boxes=d["boxes"] & False),
+        lambda d: d.update(boxes=d["boxes"] | True),
         lambda d: d.update(support=d["support"][1:]),
         lambda d: d.update(lift=d["lift"] * np.nan),
         lambda d: d.update(weight=0.0),
-        lambda d: d["facts"].update(alpha="high"),
-        lambda d: d["facts"].update(k=7),
-        lambda d: d.pop("facts"),
+        lambda d: d["search"].update(alpha="high"),
+        lambda d: d["search"].update(k=7),
+        lambda d: d.pop("search"),
     ],
 )
-def test_impossible_details_are_refused_on_load(model, tmp_path, damage):
+def test_impossible_results_are_refused_on_load(model, tmp_path, damage):
     path = tmp_path / "m.model"
     model.save(path)
     with envelope.reading(path) as document:
         pass
-    damage(document["details"])
+    damage(document["results"])
     envelope.write(path, document)
     with pytest.raises(tt.TallytreeError, match="damaged"):
         tt.load(path)

@@ -103,7 +103,7 @@ def test_the_merges_of_categories_lose_the_tables_entropy():
     codes = np.random.default_rng(0).integers(3, size=(500, 4))
     model = tt.summarize(coded(codes)).cluster(4, "hierarchical")
     whole = sum(500 * entropy(np.bincount(column)) for column in codes.T)
-    assert model._segments.details["losses"].sum() == pytest.approx(whole)
+    assert model._segments.results.losses.sum() == pytest.approx(whole)
     fine, coarse = model.cut(9).predict(coded(codes)), model.predict(coded(codes))
     assert len({*zip(fine, coarse, strict=True)}) == 9
 

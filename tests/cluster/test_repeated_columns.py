@@ -5,14 +5,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import repeats
-from hypothesis import given
-from hypothesis import strategies as st
 from made_up import same_split
 from sklearn.metrics import adjusted_rand_score
 
 import tallytree as tt
 from tallytree.cli.main import execute
-from tallytree.encoding.dependence import explained, ranks_of
 
 pytestmark = pytest.mark.slow
 
@@ -90,7 +87,6 @@ def test_a_group_that_is_the_only_structure_is_the_answer(k, noise):
     table = pa.table(repeats.segments_in(rng, truth, 8, redrawn=0.02) | others)
     model = tt.summarize(table).cluster(k, starts=2)
     assert model.k == 6 and adjusted_rand_score(truth, model.predict(table)) > 0.99
-    assert "count in full" in str(model.describe())
 
 
 def test_inspect_describe_and_the_report_show_the_groups(star, tmp_path, capsys):
@@ -115,20 +111,3 @@ def test_the_log_likelihood_is_that_of_the_unweighted_model(star):
     assert model.evaluate(table)["log_likelihood"] == pytest.approx(
         sum(p @ np.log(p) for p in shares)
     )
-
-
-@given(st.integers(0, 10_000), st.integers(2, 150))
-def test_explained_shares_equal_those_over_all_pairs_of_rows(seed, values):
-    rng = np.random.default_rng(seed)
-    x = rng.integers(values, size=300)
-    y = np.where(rng.random(300) < 0.5, x % 4, rng.integers(4, size=300))
-    ranks = ranks_of(rng.normal(x % 3)[None], np.ones(300))
-    levels = np.array([x, y, 0 * x], np.uint16)
-    found = explained(levels, ranks, np.ones(300), np.full((3, 2), -1))
-
-    partners = (x[:, None] == x) & ~np.eye(300, dtype=bool)
-    judged = np.flatnonzero(partners.any(axis=1))
-    for column, apart in ((1, y[:, None] != y), (2, (ranks.T - ranks) ** 2)):
-        near = ((apart * partners).sum(axis=1)[judged] / partners.sum(axis=1)[judged]).mean()
-        far = apart[np.ix_(judged, judged)].sum() / len(judged) / (len(judged) - 1)
-        assert found[0, column] == pytest.approx(1 - near / far, abs=0.01)

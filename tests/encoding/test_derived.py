@@ -199,7 +199,7 @@ def test_hours_that_were_opened_elsewhere_are_not_compared():
     hours = np.tile([9, 22], 200) + np.arange(400) // 2 % 2
     rows = pa.table({"a": ["u", "v"] * 200, "at": hours.astype("M8[h]").astype("M8[s]")})
     old = tt.summarize(rows, dates={"at": "hour=3"}).cluster(2)
-    new = tt.summarize(rows, dates={"at": "hour=16"}).cluster(match=old)
+    new = tt.summarize(rows, dates={"at": "hour=16"}).cluster(2, match=old)
     assert (new.predict(rows) == old.predict(rows)).all()
     assert not any(drift.drifted for drift in tt.compare(old, new).columns)
 

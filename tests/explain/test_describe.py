@@ -53,10 +53,10 @@ def test_a_segment_made_by_nulls_is_described_as_such(kind):
     table = Population(np.ones(2), {f"c{j}": draw for j in range(10)}).table(3000).to_pandas()
     lacking = np.random.default_rng(1).random(len(table)) < 0.5
     table.loc[lacking, [f"c{j}" for j in range(5)]] = None
-    # A missing number scores alike in all segments, so something else must mark those rows.
-    if kind == "numbers":
-        table["source"] = np.where(lacking, "import", "form")
-        table["batch"] = np.where(lacking, "night", "day")
+    # Nulls that come in blocks make no segment, so something else must mark those rows.
+    rng = np.random.default_rng(2)
+    for name in ("source", "batch", "desk"):
+        table[name] = np.where(lacking ^ (rng.random(len(table)) < 0.01), "import", "form")
     model = fitted(table, 4)
     labels = model.predict(table)
     holes = {

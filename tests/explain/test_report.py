@@ -9,7 +9,7 @@ import pytest
 import tallytree as tt
 from benchmarks import planted
 from benchmarks.planted import Population, normal, usual
-from tallytree.explain.trust import blurred, stability
+from tallytree.cluster.verdict import trust_in
 
 HOSTILE = [
     "</script><img src=x onerror=alert(1)>",
@@ -72,7 +72,7 @@ def test_it_opens_on_the_segments_and_its_figures_are_the_labels(show):
     assert [float(mean.replace(",", "")) for mean in means] == pytest.approx(
         [x.mean(), *(x[labels == n].mean() for n in range(6))], abs=0.51
     )
-    assert "6 distinct segments" in page.inner_text("#why")
+    assert "rises up to 6 segments" in page.inner_text("#why")
     assert "it is an ID" in page.inner_text("#left-out")
     assert "truth" in page.locator("article").first.inner_text()
     for words in ("3,000 rows went into", "pass over the rows", "hardly depend on which rows"):
@@ -126,13 +126,13 @@ def test_the_smallest_tables(show, columns, options):
 def test_what_summarizing_lost():
     table = pa.table({"x": [0.0, 2.0, 100.0, 102.0] * 50})
     exact, halved = (tt.summarize(table, max_leaves=n).cluster(2) for n in (64, 2))
-    assert blurred(exact._segments) == pytest.approx(0)
-    assert blurred(halved._segments) == pytest.approx(1 / 2501)
+    assert exact._segments.problem.blurred == pytest.approx(0)
+    assert halved._segments.problem.blurred == pytest.approx(1 / 2501)
 
 
 def test_segments_cut_from_noise_are_unstable():
     summary = tt.summarize(planted.noise().table(2000), exclude=["truth"], max_leaves=300)
-    found = stability(summary.cluster(4, "kmodes", starts=1)._segments)
+    found = trust_in(summary.cluster(4, "kmodes", starts=1)._segments).stability
     assert max(found.agreement) < 0.5 and found.overlap.max() < 0.6
 
 

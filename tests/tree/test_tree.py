@@ -15,7 +15,7 @@ from tallytree.cmtree.mismatch import runs_of
 from tallytree.errors import BrokenInvariant
 from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.lanes import lanes_of
-from tallytree.tree.points import Points, Rows
+from tallytree.tree.points import MISSING_AT, Points, Rows
 from tallytree.tree.route import MISS, Router
 from tallytree.tree.tally import Tally
 from tallytree.tree.tiles import nearest_positions
@@ -58,7 +58,8 @@ def test_the_papers_rule_on_numbers_is_birch(seed):
 
 def distances(points, others, weights):
     differs = points.codes[:, :, None] != others.codes[:, None]
-    gaps = points.coords[:, :, None].astype(float) - np.nan_to_num(others.coords)[:, None]
+    centres = np.nan_to_num(others.coords, nan=MISSING_AT)
+    gaps = points.coords[:, :, None].astype(float) - centres[:, None]
     return np.tensordot(weights, differs, 1) + np.nansum(gaps**2, axis=0)
 
 

@@ -33,7 +33,7 @@ def fit(problem: Problem, k: None, options: Options, clusterer: Any) -> Fit:
         raise TallytreeError(f"{name} took every leaf for noise. Loosen its parameters.")
     found = np.unique(labels[labels >= 0])
     owner = np.where(labels < 0, -1, np.searchsorted(found, labels))
-    return Fit(Prototypes(problem).estimate(lines), owner, owner, {"clusterer": name})
+    return Fit(Prototypes(problem).estimate(lines), owner, owner, facts={"clusterer": name})
 
 
 METHOD = Method(EXTERNAL, fit, takes_k=False)

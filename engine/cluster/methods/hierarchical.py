@@ -4,7 +4,7 @@ It is built over fine groups of leaves. A row joins a fine group, and each cut o
 groups, so the segments of one cut lie within those of any coarser cut.
 """
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,11 +17,29 @@ from tallytree.cluster.prototypes import Prototypes
 from tallytree.cluster.search import too_many
 from tallytree.cluster.seeding import fine_groups
 from tallytree.errors import require, whole_number
-from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Ints
+from tallytree.runtime.arrays import Floats, Ints
 
 GROUPS = 256
 MOST_GROUPS = 2048
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The merges of the scorer's components, and the component of each leaf."""
+
+    pairs: Ints
+    losses: Floats
+    fine_group: Ints
+
+    @property
+    def dendrogram(self) -> Dendrogram:
+        return Dendrogram(len(self.pairs) + 1, self.pairs, self.losses)
+
+    def check(self, problem: Problem, owner: Ints) -> None:
+        count, shapes = len(owner), (self.pairs.shape, self.losses.shape, self.fine_group.shape)
+        require(shapes == ((count - 1, 2), (count - 1,), (len(problem.leaves),)), "the merges fit")
+        for ids in (self.pairs, self.fine_group):
+            require(ids.dtype == np.int64 and ((ids >= 0) & (ids < count)).all(), "groups exist")
 
 
 def family(problem: Problem) -> Family:
@@ -40,22 +58,8 @@ def fit(problem: Problem, k: int, options: Options, groups: int = GROUPS) -> Fit
     owner = path.cut(k)
     if len(used) < k or np.bincount(owner[group], problem.weight).min() < options.min_size:
         raise too_many(k, options)
-    details = {"pairs": path.pairs, "losses": path.losses, "fine_group": group}
-    return Fit(solution.scorer.take(used), owner, owner[group], details)
+    hierarchy = Hierarchy(path.pairs, path.losses, group)
+    return Fit(solution.scorer.take(used), owner, owner[group], hierarchy)
 
 
-def dendrogram_of(details: dict[str, Any]) -> Dendrogram:
-    return Dendrogram(len(details["pairs"]) + 1, details["pairs"], details["losses"])
-
-
-def check(details: dict[str, Any], leaves: Leaves, owner: Ints) -> None:
-    pairs, group, components = details["pairs"], details["fine_group"], len(owner)
-    shapes = pairs.shape, details["losses"].shape, group.shape
-    require(shapes == ((components - 1, 2), (components - 1,), (len(leaves),)), "the merges fit")
-    for ids in (pairs, group):
-        require(ids.dtype == np.int64 and ((ids >= 0) & (ids < components)).all(), "groups exist")
-
-
-METHOD = Method(
-    "hierarchical", fit, family, discounts_repeats=True, dendrogram=dendrogram_of, check=check
-)
+METHOD = Method("hierarchical", fit, family, discounts_repeats=True, results=Hierarchy)

@@ -37,7 +37,7 @@ def fit(problem: Problem, k: int, options: Options, distance: Distance = "tree")
     scorer = centres.scorer(medoids, distance)
     group = centres.scores(scorer).argmax(axis=1)
     group[medoids] = np.arange(k)
-    return Fit(scorer, np.arange(k), group, {"facts": {"medoids": sorted(medoids.tolist())}})
+    return Fit(scorer, np.arange(k), group, facts={"medoids": sorted(medoids.tolist())})
 
 
 def _start(apart: Singles, weight: Floats, k: int, rng: Random | None) -> Ints:

@@ -1,83 +1,90 @@
-"""The default method: latent classes, fitted by EM."""
+"""The default method: a mixture whose columns and segments are chosen by their evidence."""
 
 import numpy as np
-from scipy.special import xlogy
 
-from tallytree.cluster.agglomerate import criterion
 from tallytree.cluster.family import Solution
 from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.method import Method
+from tallytree.cluster.mixture.evidence import Evidence
+from tallytree.cluster.mixture.family import Mixture, Structure
+from tallytree.cluster.mixture.leaves import searchable
+from tallytree.cluster.mixture.moves import halved
+from tallytree.cluster.mixture.search import Search
 from tallytree.cluster.problem import Fit, Options, Problem
-from tallytree.cluster.search import search, too_many, with_sizes
-from tallytree.cluster.selection.natural import FEWEST_ROWS
-from tallytree.cluster.selection.spurious import spurious_clusters
-from tallytree.runtime.arrays import Floats, Mask
+from tallytree.cluster.search import too_many, with_sizes
+from tallytree.runtime.arrays import Floats, Ints
 
-_RETRIES = 3
+_WORK = 10_000_000
+"""Stored counts times rounds of the last EM. It converges slowly only with few columns."""
 
 
 def fit(problem: Problem, k: int, options: Options) -> Fit:
-    family, strict = LatentClasses(problem), LatentClasses(problem, by_probability=False)
-    if options.start is None:
-        found = _without_spurious(family, strict, _search(family, k, options), options)
+    if k == 1:
+        return _undivided(problem)
+    quick, order = searchable(problem)
+    search = Search(quick, options, k)
+    search.restart(k)
+    for _ in range(1 + options.starts // 8):
+        search.improve(range(k, k + 1))
+    return finished(problem, search, order, k, options)
+
+
+def finished(problem: Problem, search: Search, order: Ints, k: int, options: Options) -> Fit:
+    """From the search's best at k to parameters of maximum likelihood in the problem's codes."""
+    if k == 1:
+        return _undivided(problem)
+    best = search.best
+    start = best[max((own for own in best if own <= k), key=lambda own: best[own].score)]
+    if len(start) == k:
+        structure, candidates = start.chosen, [search.shares(k)]
     else:
-        found = family.converge(options.start)
-    solution = with_sizes(family, found, options)
-    if solution is None:
-        # Some segment is never the likeliest, as happens when k is more than the table holds.
-        solution = with_sizes(strict, strict.converge(problem.sums(found.group, k)), options)
-    if solution is None:
-        raise too_many(k, options)
-    return Fit(solution.scorer, np.arange(k), solution.group)
+        # The evidence is for fewer segments. Those stay, and are divided by likelihood alone.
+        structure = (
+            search.evidence.with_every_column(start.hopeful) if len(start) == 1 else start.hopeful
+        )
+        candidates = [_divided(search, len(start), k, structure, options)]
+        candidates += [search.shares(k)] if k in best else []
+
+    evidence, rounds = Evidence(problem), int(np.clip(_WORK // len(problem.lines.values), 10, 1000))
+    solutions: list[tuple[Mixture, Solution]] = []
+    for shares in candidates:
+        shares = shares[np.argsort(order)]
+        _, family, scorer = evidence.fitted(shares, evidence.final(shares, structure), rounds, 1e-6)
+        solutions.append((family, family.converge(scorer, 1)))
+    # All are weighed under one precision matrix, since the scores leave out its pair terms.
+    first = solutions[0][0]
+    family, solution = max(
+        solutions,
+        key=lambda pair: (
+            pair[1].sizes(problem.weight).min() > options.min_size,
+            first.converge(problem.sums(pair[1].group, k), 5).objective if solutions[1:] else 0,
+        ),
+    )
+    if not solution.sizes(problem.weight).min() > options.min_size * (1 - 1e-9):
+        # Some segment is never the likeliest, or too small. Give each leaf to one segment.
+        family = Mixture(
+            problem, by_probability=False, structure=evidence.with_every_column(family.structure)
+        )
+        group = candidates[0][np.argsort(order)].argmax(axis=1)
+        if not (sized := with_sizes(family, family.converge(problem.sums(group, k)), options)):
+            raise too_many(k, options)
+        solution = sized
+    return Fit(solution.scorer, np.arange(k), solution.group, family.structure)
 
 
-def _search(family: LatentClasses, k: int, options: Options) -> Solution:
-    rules = [criterion(family.problem, ward=False, evidence=evidence) for evidence in (True, False)]
-    return search(family, k, options, rules)
+def _undivided(problem: Problem) -> Fit:
+    scorer = LatentClasses(problem).estimate(problem.total_sums)
+    return Fit(scorer, np.arange(1), np.zeros(len(problem.weight), np.int64))
 
 
-def _reseeded(family: LatentClasses, solution: Solution, spurious: Mask) -> Floats:
-    """Statistics in which each spurious segment is replaced by one leaf.
-
-    Those leaves are taken that gain most as segments of their own: their log-likelihood alone,
-    less that in their best segment, less n * log(N / n) for labelling their n rows of N.
-    """
-    weight, scores = family.problem.weight, np.where(spurious, -np.inf, solution.scores)
-    earned = family.alone - scores.max(axis=1) + xlogy(weight, weight / weight.sum())
-    group = scores.argmax(axis=1)
-    group[np.argsort(-earned, kind="stable")[: spurious.sum()]] = np.flatnonzero(spurious)
-    return family.problem.sums(group, len(spurious))
+def _divided(search: Search, count: int, k: int, structure: Structure, options: Options) -> Floats:
+    shares, rng = search.shares(count), np.random.default_rng(options.seed)
+    while (count := shares.shape[1]) < k:
+        most = min(k - count, -(-count // 2))
+        shares = halved(search.evidence, search.seeds, shares, structure, most, rng, charged=False)
+    return shares
 
 
-def _without_spurious(
-    family: LatentClasses, strict: LatentClasses, best: Solution, options: Options
-) -> Solution:
-    """A spurious cluster can outscore a rare segment.
-
-    So offer its place to the leaf that most deserves one, and else search again without its leaves.
-    """
-    problem, k = family.problem, len(best.scorer)
-    spurious, latest = spurious_clusters(strict, best.group, k), best
-    fewest, kept = spurious.sum(), np.ones(len(best.group), bool)
-    least = min(FEWEST_ROWS, best.sizes(problem.weight).min())
-
-    def sizable(solution: Solution) -> bool:
-        return bool(solution.sizes(problem.weight).min() >= least)
-
-    if fewest:
-        trial = family.converge(_reseeded(family, best, spurious))
-        if (left := spurious_clusters(strict, trial.group, k).sum()) < fewest and sizable(trial):
-            best, fewest = trial, left
-    for _ in range(_RETRIES):
-        kept &= ~spurious[latest.group]
-        if not fewest or kept.sum() < 2 * k:
-            break
-        latest = family.converge(_search(LatentClasses(problem.of_leaves(kept)), k, options).scorer)
-        spurious = spurious_clusters(strict, latest.group, k)
-        if spurious.sum() >= fewest or not sizable(latest):
-            break  # Each search costs as much as the first.
-        best, fewest = latest, spurious.sum()
-    return best
-
-
-METHOD = Method("mixture", fit, LatentClasses, "log_likelihood", discounts_repeats=True)
+METHOD = Method(
+    "mixture", fit, LatentClasses, "log_likelihood", discounts_repeats=True, results=Structure
+)

@@ -56,10 +56,8 @@ def fit(problem: Problem, k: int, options: Options, theta: float | None = None) 
         )
     if theta is None:
         log.warning("Chose theta=%g.", thetas[best])
-    details = {"facts": {"theta": thetas[best]}} | (
-        {"why_k": "no links were left"} if group.max() >= k else {}
-    )
-    return Fit(*centres.nearest(group), group, details)
+    why_k = "no links were left" if group.max() >= k else None
+    return Fit(*centres.nearest(group), group, facts={"theta": thetas[best]}, why_k=why_k)
 
 
 def _likelihood(problem: Problem, group: Ints, k: int) -> float:

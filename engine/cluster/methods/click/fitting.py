@@ -1,4 +1,4 @@
-"""CLICK as a clustering method: its options, its fit on leaves, and the check of a saved one."""
+"""CLICK as a clustering method: its options, and its fit on leaves."""
 
 import logging
 from numbers import Real
@@ -9,12 +9,10 @@ import numpy as np
 from tallytree.cluster.methods.click.choose_alpha import choose_alpha
 from tallytree.cluster.methods.click.counts import LeafCounts
 from tallytree.cluster.methods.click.draws import Draws
-from tallytree.cluster.methods.click.mining import DenseBoxes, Search, mine
+from tallytree.cluster.methods.click.mining import Search, mine
 from tallytree.cluster.methods.click.space import Space
 from tallytree.cluster.problem import Fit, Options, Problem
-from tallytree.errors import TallytreeError, require
-from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Ints
+from tallytree.errors import TallytreeError
 
 log = logging.getLogger("tallytree")
 
@@ -47,7 +45,7 @@ def fit(
     else:
         found = mine(counts, search)
     scorer = found.scorer()
-    return Fit(scorer, found.owner, draws.groups(scorer, found.owner), found.details())
+    return Fit(scorer, found.owner, draws.groups(scorer, found.owner), found, found.facts)
 
 
 def _checked(search: Search) -> Search:
@@ -69,27 +67,3 @@ def _checked(search: Search) -> Search:
         None if search.minsup is None else number("minsup", search.minsup, 1, share),
         search.min_share,
     )
-
-
-def check(details: dict[str, Any], leaves: Leaves, owner: Ints) -> None:
-    found, offsets = DenseBoxes.of(details), leaves.layout.offsets
-    try:
-        _checked(found.search)
-    except TallytreeError:
-        require(False, "CLICK's options are in range")
-    require(0 <= found.search.min_share <= 1 and 0 < found.weight < np.inf, "shares are in range")
-    counted = found.edges, found.cliques, found.dense
-    require(all(type(n) is int for n in counted) and type(found.exact) is bool, "counts are whole")
-    require(len(details["facts"]) == len(found.details()["facts"]), "every fact is known")
-    count = len(found.cluster)
-    require(count and found.boxes.shape == (count, offsets[-1]), "boxes fit the columns")
-    require(not leaves.layout.numeric, "no numeric column decides a label")
-    free = found.boxes[:, offsets[:-1]]
-    widths = np.add.reduceat(found.boxes, offsets[:-1], axis=1, dtype=np.int64)
-    sound = np.where(free, widths == np.diff(offsets), widths > 0)
-    require(sound.all() and not free.all(axis=1).any(), "boxes name values")
-    for values in (found.support, found.lift):
-        require(values.shape == (count,) and (values >= 0).all(), "supports are not negative")
-    owned = any(np.array_equal(owner, ids) for ids in (found.cluster, found.owner))
-    whole = found.cluster.dtype == np.int64 and found.cluster.min() >= 0
-    require(owned and whole, "every box has a cluster")

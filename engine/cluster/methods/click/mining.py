@@ -1,6 +1,6 @@
 """CLICK's steps in order, on leaves or on rows alike."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from itertools import compress
 from typing import Any
 
@@ -12,8 +12,9 @@ from tallytree.cluster.methods.click.effort import Effort, most_cliques
 from tallytree.cluster.methods.click.expansion import Demand, expanded
 from tallytree.cluster.methods.click.overlaps import merged
 from tallytree.cluster.methods.click.space import SLACK
+from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, require
 from tallytree.runtime.arrays import Floats, Ints, Mask
 
 
@@ -63,28 +64,27 @@ class DenseBoxes:
     def owner(self) -> Ints:
         return np.append(self.cluster, -1)
 
-    def details(self) -> dict[str, Any]:
-        """What a model keeps. `Model.info` shows the part under "facts"."""
-        arrays = {name: getattr(self, name) for name in ("support", "lift", "cluster")}
-        facts = asdict(self.search) | {name: getattr(self, name) for name in _COUNTED}
-        return arrays | {
-            "boxes": self.boxes.astype(np.uint16),
-            "weight": self.weight,
-            "facts": facts,
-        }
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What `Model.info` shows."""
+        counted = {name: getattr(self, name) for name in ("exact", "edges", "cliques", "dense")}
+        return asdict(self.search) | counted
 
-    @staticmethod
-    def of(details: dict[str, Any]) -> "DenseBoxes":
-        facts = details["facts"]
-        return DenseBoxes(
-            Search(*(facts[field.name] for field in fields(Search))),
-            details["boxes"] > 0,
-            **{name: details[name] for name in ("support", "lift", "cluster", "weight")},
-            **{name: facts[name] for name in _COUNTED},
-        )
-
-
-_COUNTED = ("exact", "edges", "cliques", "dense")
+    def check(self, problem: Problem, owner: Ints) -> None:
+        search, offsets, count = self.search, problem.leaves.layout.offsets, len(self.cluster)
+        shares = search.min_share, search.minsup or 0
+        require(0 < search.alpha < np.inf and 0 < self.weight < np.inf, "amounts are positive")
+        require(all(0 <= share <= 1 for share in shares), "shares are in range")
+        require(count and self.boxes.shape == (count, offsets[-1]), "boxes fit the columns")
+        require(not problem.n_numeric, "no numeric column decides a label")
+        free = self.boxes[:, offsets[:-1]]
+        widths = np.add.reduceat(self.boxes, offsets[:-1], axis=1, dtype=np.int64)
+        sound = np.where(free, widths == np.diff(offsets), widths > 0)
+        require(sound.all() and not free.all(axis=1).any(), "boxes name values")
+        for values in (self.support, self.lift):
+            require(values.shape == (count,) and (values >= 0).all(), "supports are not negative")
+        owned = any(np.array_equal(owner, ids) for ids in (self.cluster, self.owner))
+        require(owned and self.cluster.min() >= 0, "every box has a cluster")
 
 
 def mine(counts: SupportCounter, search: Search, effort: Effort | None = None) -> DenseBoxes:

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallytree.cluster.methods.click.mining import DenseBoxes
+from tallytree.cluster.segments import Segments
 from tallytree.encoding.columns import INTERVAL, Derivation
 from tallytree.encoding.derived import Interval
 from tallytree.leaves.reduced import Tabular
-from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Ints
 
 
 @dataclass(frozen=True)
@@ -77,9 +76,14 @@ def _intervals(how: Derivation, places: tuple[int | None, ...]) -> tuple[Interva
     )
 
 
-def rules_of(details: dict[str, Any], leaves: Leaves, labels: Ints) -> list[Rule]:
-    """By cluster number, and within a cluster from the largest support down."""
-    found, layout = DenseBoxes.of(details), leaves.layout
+def rules_of(segments: Segments) -> list[Rule]:
+    """By cluster number, and within a cluster from the largest support down.
+
+    Segments that are not boxes have none.
+    """
+    if not isinstance(found := segments.results, DenseBoxes):
+        return []
+    layout, labels = segments.active.layout, segments.labels
     conditions: list[dict[str, tuple[Any, ...]]] = [{} for _ in found.boxes]
     for j, (column, values) in enumerate(zip(layout.categorical, layout.values, strict=True)):
         order, allowed = pc.sort_indices(values).to_numpy(), found.boxes[:, layout.slots(j)]

@@ -5,6 +5,6 @@ gain is the log of how many times as many rows it has as that mixture expects.
 """
 
 from tallytree.cluster.method import RARE_GROUPS, Method
-from tallytree.cluster.methods.rare.finding import check, fit
+from tallytree.cluster.methods.rare.finding import Rarity, fit
 
-METHOD = Method(RARE_GROUPS, fit, discounts_repeats=True, takes_k=False, rare=True, check=check)
+METHOD = Method(RARE_GROUPS, fit, discounts_repeats=True, takes_k=False, rare=True, results=Rarity)

@@ -1,7 +1,6 @@
 """Finding rare groups among the leaves and the recurring rows."""
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +17,25 @@ from tallytree.cluster.methods.rare.ranking import Candidates, Limits, ranked
 from tallytree.cluster.problem import Fit, Options, Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.errors import require
-from tallytree.leaves.stats import Leaves
-from tallytree.runtime.arrays import Ints
+from tallytree.runtime.arrays import Floats, Ints
 
 _ROUNDS, _SEEDS = 8, 64
 """Groups grow from so many leaves a round. Later rounds skip the leaves that groups have taken."""
+
+
+@dataclass(frozen=True)
+class Rarity:
+    gains: Floats
+    """For each group, the log of its rows over those that the ordinary segments expect."""
+
+    limits: Limits
+
+    def check(self, problem: Problem, owner: Ints) -> None:
+        require(
+            all(0 <= value < np.inf for value in vars(self.limits).values()), "limits are sizes"
+        )
+        whole = self.gains.shape == (owner.max() + 1,) and np.isfinite(self.gains).all()
+        require(whole, "groups have a gain")
 
 
 def fit(problem: Problem, k: None, options: Options, limits: Limits, recurring: Problem) -> Fit:
@@ -37,7 +50,7 @@ def fit(problem: Problem, k: None, options: Options, limits: Limits, recurring: 
     candidates = candidates.joined(copies.take(best))
     scorer, owner, gains = ranked(family, ordinary, candidates, limits)
     group = owner[scores(problem, problem.sufficient, scorer).argmax(axis=1)]
-    return Fit(scorer, owner, group, {"gains": gains, "limits": asdict(limits)})
+    return Fit(scorer, owner, group, Rarity(gains, limits))
 
 
 def _grown(family: Components, ordinary: Scorer, limits: Limits) -> Candidates:
@@ -64,9 +77,3 @@ def _grown(family: Components, ordinary: Scorer, limits: Limits) -> Candidates:
         if not len(waiting := waiting[taken[waiting] == 0]):
             break
     return found
-
-
-def check(details: dict[str, Any], leaves: Leaves, owner: Ints) -> None:
-    gains, limits = details["gains"], Limits(**details["limits"])
-    require(all(0 <= value < np.inf for value in asdict(limits).values()), "limits are sizes")
-    require(gains.shape == (owner.max() + 1,) and np.isfinite(gains).all(), "groups have a gain")

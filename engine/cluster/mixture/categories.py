@@ -1,0 +1,88 @@
+"""What the categorical columns gain from some segments, and which of them take part.
+
+Each column is explained in one of three ways: by the segments, by a column that it repeats, or not
+at all. The best choice is a maximum spanning forest over the columns and the segment (Chow and
+Liu). So a hierarchy counts once, because its levels explain each other at least as well as any
+segments can. Columns that agree only because of the segments are explained better by those, and
+count in full.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from tallytree.cluster.problem import Problem
+from tallytree.encoding.columns import CATEGORICAL
+from tallytree.encoding.dependence import column_gains
+from tallytree.encoding.groups import DUMMIES
+from tallytree.runtime.arrays import Floats, Mask, ratio
+
+CHANCE = 0.5
+"""The nats that one fitted parameter gains by chance: here, the strength of a column's prior."""
+
+
+class CategoricalRoles(NamedTuple):
+    evidence: float
+    differs: Mask
+    """The columns that the segments explain."""
+
+    repeats: Mask
+    """The columns that another column explains."""
+
+    concentration: Floats
+
+
+class Categories:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, layout = problem, problem.leaves.layout
+        place = {layout.categorical[head].name: j for j, head in enumerate(problem.heads)}
+        self.weight = layout.plan.weights(CATEGORICAL)[problem.heads]
+        """The user's. Dummies, which no tree can describe, share the weight of their column."""
+
+        self.related = np.array([name not in layout.plan.unrelated for name in place], bool)
+        counts, given = problem.total.counts, layout.plan.column_weights
+        self._shares = ratio(counts, problem.by_column(counts)[:, problem.column])[0]
+        entropy = -problem.by_column(xlogy(counts, self._shares))[0]
+        groups = layout.plan.active_groups
+        for group in (group for group in groups if group.kind == DUMMIES):
+            for name, weight in zip(group.columns, group.weights, strict=True):
+                self.weight[place[name]] = given.get(name, weight)
+        # A number is explained apart from the categories, so as a parent it stands with the root.
+        self._root, entropy = len(place), entropy * self.weight
+        self._links = [
+            (link.share * entropy[place[link.child]], place[link.child], parent)
+            for group in groups
+            for link in group.links
+            if link.child not in given
+            for parent in [
+                self._root if link.parent in given else place.get(link.parent, self._root)
+            ]
+        ]
+        self.linked = np.isin(np.arange(self._root), [link[1:] for link in self._links])
+
+    def roles(self, sums: Floats) -> CategoricalRoles:
+        problem = self._problem
+        gains, concentration = column_gains(
+            problem.split(sums).counts, self._shares, problem.offsets
+        )
+        gains, repeats, evidence = gains * self.weight - CHANCE, self.linked.copy(), 0.0
+
+        # Kruskal's algorithm. An edge to the root that has no parent is one to the segment.
+        linked = np.flatnonzero(self.linked).tolist()
+        edges = [*self._links, *((max(gains[j], 0), j, -1) for j in linked)]
+        home = list(range(self._root + 1))
+        for gain, child, parent in sorted(edges, key=lambda edge: -edge[0]):
+            one, other = _tree_of(child, home), _tree_of(parent, home)
+            if one != other:
+                home[one] = other
+                evidence += gain * (parent >= 0)
+                repeats[child] &= parent >= 0
+        differs = (gains > 0) & ~repeats
+        return CategoricalRoles(float(evidence + gains @ differs), differs, repeats, concentration)
+
+
+def _tree_of(node: int, home: list[int]) -> int:
+    while home[node] != node:
+        node = home[node]
+    return node

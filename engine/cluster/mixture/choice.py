@@ -1,0 +1,172 @@
+"""Choosing k from the evidence at each k.
+
+Where the model fits, the evidence rises up to the true k and stops there. Real tables fit no model,
+so each further segment gains a little, for longer the more rows there are. The numbers worth
+considering are the corners of the evidence's upper hull. k is the last corner whose step
+
+- is large: a fair part of what the segments so far gain on average; or
+- ends the rise, with segments that come back from other rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tallytree.cluster.mixture.evidence import Judged
+from tallytree.cluster.mixture.search import Search
+from tallytree.cluster.problem import Options, Problem
+from tallytree.cluster.stability import FIRM, Halves, Stability
+from tallytree.encoding.redundancy import DECISIVE
+from tallytree.errors import require
+from tallytree.runtime.arrays import Floats, Ints
+
+MAX_K = 30
+
+FAIR_PART, LEAST_STEP = 0.3, 0.02
+"""A large step gains this part of the average segment's evidence, plus so many nats a row."""
+
+CLIFF = 10.0
+"""A step ends the rise if it is this many times the next one, with log(rows) added to that."""
+
+
+_FROM_THE_START = 8
+"""So few segments are also reached by halving all the way up from one."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """For k = 1, 2 and so on. NaN stands for what is not known."""
+
+    evidence: Floats
+    """In nats a row."""
+
+    smallest: Floats
+    """The share of the rows in the smallest segment."""
+
+    stability: Floats
+    """The agreement with segments of other rows, where the choice depended on it."""
+
+    def check(self) -> None:
+        shapes = {(array.shape, array.dtype.kind) for array in vars(self).values()}
+        require(shapes == {((len(self.evidence),), "f")}, "each k has its scores")
+
+
+class Chosen(NamedTuple):
+    k: int
+    reason: str
+    choice: Choice
+    search: Search
+
+
+class _Corner(NamedTuple):
+    k: int
+    step: float
+    """The score that each segment since the last corner has added."""
+
+    following: float
+
+
+class Replicates:
+    """The same search in two halves of the rows, made when it is first needed."""
+
+    def __init__(self, problem: Problem, options: Options, most: int) -> None:
+        self._halves, self._options, self._most = Halves(problem, options), options, most
+        self._searches: dict[Problem, Search] = {}
+
+    def stability(self, group: Ints, k: int) -> Stability:
+        def labels(half: Problem, options: Options) -> Ints:
+            if half not in self._searches:
+                self._searches[half] = Search(half, options, self._most)
+            (search := self._searches[half]).restart(k)
+            search.improve(range(k, k + 1))
+            return self._halves.labels(
+                search.best[max(own for own in search.best if own <= k)].scorer
+            )
+
+        return self._halves.stability(group, k, labels)
+
+
+def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
+    """`max_k` only caps the result: a wider search is made only if the usual one is too narrow."""
+    search = Search(problem, options, MAX_K)
+    k, cliffs = _candidates(search, MAX_K)
+    if k > MAX_K < max_k:
+        k, cliffs = _candidates(search := Search(problem, options, max_k), max_k)
+
+    best, stability = search.best, np.full(max(search.best), np.nan)
+    replicates, peak = Replicates(problem, options, max([k, *cliffs])), _peak(best, max(best))
+    for cliff in reversed(cliffs):
+        tested = replicates.stability(search.shares(cliff).argmax(axis=1), cliff)
+        stability[cliff - 1] = tested.agreement.mean()
+        if tested.overlap.mean() >= FIRM:
+            k = peak = cliff
+            break
+    # One small step to segments of a fair size is no sign that the model fits badly.
+    if peak == k + 1 and best[peak].sizes.min() >= FAIR_PART * search.evidence.rows / peak:
+        k = peak
+
+    if best[k].evidence < DECISIVE:
+        k, reason = 1, "a model without segments explains the rows as well"
+    elif k > max_k:
+        k, reason = _peak(best, max_k), "the table has more segments than max_k allows"
+        search.improve(range(max(k, 2), k + 1))
+    elif k == peak:
+        reason = f"the evidence rises up to {k} segments, and levels off there"
+    else:
+        reason = f"the table has no natural number of segments, and those beyond {k} add little"
+    return Chosen(k, reason, _choice(search, stability, min(max_k, max(k + 4, 10))), search)
+
+
+def _candidates(search: Search, most: int) -> tuple[int, list[int]]:
+    """The last corner with a large step, and those after it that end the rise.
+
+    Each of them gets a closer search, which can change the corners, until they stay.
+    """
+    rows, best, improved = search.evidence.rows, search.best, set[int]()
+    while True:
+        corners = [*_corners(best)]
+        large = [
+            k for k, step, _ in corners if step >= FAIR_PART * best[k].score / k + LEAST_STEP * rows
+        ]
+        last = max(large, default=corners[0].k if corners else 1)
+        cliffs = [
+            k
+            for k, step, following in corners
+            if last < k <= most and step >= CLIFF * (following + np.log1p(rows))
+        ]
+        if last > most or not (waiting := {last, last + 1, *cliffs} - improved):
+            return last, cliffs
+        if (k := min(waiting)) <= last + 1:
+            search.restart(max(k, 2))
+        search.improve(range(2 if not improved and k <= _FROM_THE_START else max(2, k - 1), k + 2))
+        improved.add(k)
+
+
+def _peak(best: dict[int, Judged], most: int) -> int:
+    return max((k for k in best if k <= most), key=lambda k: best[k].score)
+
+
+def _corners(best: dict[int, Judged]) -> Iterator[_Corner]:
+    """Of the upper hull of the scores, for as long as it rises."""
+
+    def step(start: int, stop: int) -> float:
+        return (best[stop].score - best[start].score) / (stop - start)
+
+    def after(start: int) -> tuple[float, int]:
+        return max(((step(start, k), k) for k in best if k > start), default=(0.0, start))
+
+    rise, k = after(1)
+    while rise > 0:
+        following, later = after(k)
+        yield _Corner(k, rise, max(following, 0))
+        rise, k = following, later
+
+
+def _choice(search: Search, stability: Floats, most: int) -> Choice:
+    scores = np.full((2, min(most, max(search.best))), np.nan)
+    for k, judged in search.best.items():
+        scores[:, k - 1 : k] = np.array([[judged.evidence], [judged.sizes.min()]])
+    evidence, smallest = scores / search.evidence.rows
+    return Choice(evidence, smallest, stability[: len(evidence)])

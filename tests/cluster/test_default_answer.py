@@ -1,0 +1,154 @@
+"""Small tables on which the default segments must be right at every draw, and their verdicts."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from made_up import coded
+from repeats import segments_in, text
+from sklearn.metrics import adjusted_rand_score
+
+import tallytree as tt
+from benchmarks import planted
+
+
+@pytest.fixture(params=range(3))
+def rng(request):
+    return np.random.default_rng([request.param, 34])
+
+
+def numbers(values):
+    return {f"x{j}": pa.array(line, from_pandas=True) for j, line in enumerate(values.T)}
+
+
+def found(columns, truth, k=None):
+    table = pa.table(columns)
+    model = tt.summarize(table).cluster(k)
+    return model.k, adjusted_rand_score(truth, model.predict(table))
+
+
+def test_five_small_blobs_that_are_plain_to_the_eye(rng):
+    truth = np.repeat(range(5), [80, 22, 23, 35, 40])
+    centres = np.array([[55, 50], [26, 21], [26, 79], [88, 17], [87, 82]])
+    k, ari = found(numbers(rng.normal(centres[truth], 8)), truth)
+    assert k == 5 and ari > 0.85
+
+
+@pytest.mark.parametrize("nulls", [0, 0.05])
+def test_three_plain_groups_in_three_numbers(rng, nulls):
+    truth, centres = (
+        rng.integers(3, size=3000),
+        np.array([[25, 25, 20], [45, 45, 60], [68, 12, 35]]),
+    )
+    values = rng.normal(centres[truth], [5, 4, 6])
+    values[rng.random(values.shape) < nulls] = np.nan
+    k, ari = found(numbers(values), truth)
+    assert k == 3 and ari > 0.97
+
+
+def test_two_weak_classes(rng):
+    chance = np.where(rng.random((50_000, 1)) < 0.5, 0.7, 0.3)
+    model = tt.summarize(coded(1 * (rng.random((50_000, 8)) < chance))).cluster()
+    assert (model.k, model.info()["verdict"]) == (2, "overlapping")
+
+
+@pytest.mark.parametrize("k", [None, 3])
+def test_patterns_beside_a_shared_factor(rng, k):
+    truth = rng.integers(3, size=1500)
+    patterns = 0.8 * np.array([[1, 1, 1, -1, -1, -1], [-1, -1, -1, 1, 1, 1], [1, -1, 1, -1, 1, -1]])
+    values = rng.normal(patterns[truth] + 0.8 * rng.normal(size=(1500, 1)), 0.45)
+    chosen, ari = found(numbers(values), truth, k)
+    assert chosen == 3 and ari > 0.9
+
+
+def test_respondents_who_were_each_shown_two_blocks_of_three(rng):
+    truth, hidden = rng.integers(3, size=(2, 1500))
+    answers = rng.normal(rng.uniform(1.5, 4.5, (3, 18))[truth], 0.9).round().clip(1, 5).astype(int)
+    columns = {f"q{j}": pa.array(own, mask=hidden == j // 6) for j, own in enumerate(answers.T)}
+    k, ari = found(columns, truth)
+    assert k == 3 and ari > 0.85
+
+
+@pytest.mark.parametrize("rows", [600, 20_000])
+def test_the_dummies_of_independent_columns_are_one_segment(rng, rows):
+    columns = {}
+    for j, values in enumerate(rng.integers(2, 7, 5)):
+        codes = rng.choice(values, rows, p=rng.dirichlet(np.full(values, 4)))
+        columns |= {f"c{j}_{value}": 1 * (codes == value) for value in range(values)}
+    model = tt.summarize(pa.table(columns)).cluster()
+    assert (model.k, model.info()["verdict"]) == (1, "none")
+
+
+@pytest.mark.parametrize("rows", [1000, 30_000])
+def test_groups_that_show_only_in_two_correlated_numbers(rng, rows):
+    truth = rng.integers(3, size=rows)
+    noise = segments_in(rng, np.zeros(rows, int), 8, redrawn=1)
+    k, ari = found(noise | numbers(rng.normal(4 * truth[:, None], 1, (rows, 2))), truth)
+    assert k == 3 and ari > 0.97
+
+
+def test_slanted_groups_with_missing_numbers(rng):
+    truth, along = rng.integers(2, size=4000), 4 * rng.normal(size=(4000, 1))
+    values = rng.normal(along + np.outer(truth, [3, -3, 3, -3]))
+    values[rng.random(values.shape) < 0.03] = np.nan
+    k, ari = found(numbers(values), truth)
+    assert k == 2 and ari > 0.85
+
+
+@pytest.mark.slow
+def test_identical_strange_rows_get_a_segment_where_k_leaves_room(rng):
+    table = planted.warehouse(int(rng.integers(1000))).table(300_000).drop_columns("truth")
+    strange = pa.table([column.take([rng.integers(len(table))]) for column in table], table.schema)
+    table = pa.concat_tables([table, strange.take([0] * 150)])
+    table = table.take(order := rng.permutation(len(table)))
+    labels, planted_rows = tt.summarize(table).cluster(30).predict(table), order >= 300_000
+    assert np.array_equal(labels == labels[planted_rows][0], planted_rows)
+
+
+def test_a_column_that_does_not_differ_has_no_say(rng):
+    truth = rng.integers(3, size=5000)
+    columns = segments_in(rng, truth, 6) | {"noise": text(rng.integers(40, size=5000))}
+    table = pa.table(columns | {"size": rng.exponential(size=5000)})
+    model = tt.summarize(table).cluster()
+    shuffled = table.set_column(6, "noise", table["noise"].take(rng.permutation(5000)))
+    shuffled = shuffled.set_column(7, "size", table["size"].take(rng.permutation(5000)))
+    assert model.k == 3
+    assert np.array_equal(model.predict_proba(table), model.predict_proba(shuffled))
+
+
+@pytest.mark.parametrize("method", ["mixture", "kmeans"])
+@pytest.mark.parametrize(("apart", "verdict"), [(0, "none"), (2.8, "overlapping"), (7, "separate")])
+def test_the_verdict(method, apart, verdict, tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.normal(apart / np.sqrt(2) * rng.integers(2, size=(3000, 1)), 1, (3000, 2))
+    model = tt.summarize(pa.table(numbers(values))).cluster(2, method)
+    model.save(tmp_path / "model")
+    model.report(tmp_path / "report.html")
+    assert tt.load(tmp_path / "model").info()["verdict"] == verdict
+    for shown in (str(model.describe()), (tmp_path / "report.html").read_text()):
+        assert f"Verdict: {verdict}." in shown
+
+
+def test_segments_that_do_not_come_back_are_not_separate():
+    """Six clear blobs on a ring can be made four in many ways that are about as good."""
+    rng = np.random.default_rng(0)
+    turn = np.pi / 3 * rng.integers(6, size=3000)
+    values = rng.normal(20 * np.column_stack([np.cos(turn), np.sin(turn)]))
+    summary = tt.summarize(pa.table(numbers(values)))
+    assert summary.cluster().info()["verdict"] == "separate"
+    assert summary.cluster(4, "kmeans").info()["verdict"] == "overlapping"
+
+
+@pytest.mark.parametrize(
+    ("name", "k", "maximum"),
+    [
+        ("carcinoma", 3, -293.705),
+        ("values", 2, -504.468),
+        ("cheating", 2, -440.027),
+        ("gss82", 3, -2754.545),
+    ],
+)
+def test_the_published_latent_classes(shared, name, k, maximum):
+    summary = tt.summarize(path := shared / f"data/latent/{name}.parquet")
+    model = summary.cluster()
+    assert model.k == k
+    assert model.evaluate(path)["log_likelihood"] * summary.n_rows == pytest.approx(maximum, abs=1)
