@@ -1,6 +1,7 @@
 """From paths, folders and globs to an ordered list of files, each with its format."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallytree.connectors.failures import explained, reaching
-from tallytree.connectors.files.formats import CSV_SUFFIXES, DataFile, suffix_of
+from tallytree.connectors.files.formats import (
+    CSV_SUFFIXES,
+    DataFile,
+    suffix_of,
+    without_file_scheme,
+)
 from tallytree.errors import TallytreeError
 from tallytree.runtime.atomic import StrPath
 from tallytree.runtime.stores import Place, StorePath, each, is_remote, place_of
@@ -21,6 +27,7 @@ from tallytree.runtime.stores import Place, StorePath, each, is_remote, place_of
 OUTPUT_MARK = b"written by tallytree"
 """A key in the footers of labels and exported leaves, which folders and globs pass over."""
 
+_GLANCE_BYTES = 1 << 16
 _TEXT_SUFFIXES = {".txt", ".data", ".dat", ""}
 _NULL_PARTITIONS = {"__HIVE_DEFAULT_PARTITION__", "NULL"}  # Hive's spelling and DuckDB's
 
@@ -44,9 +51,9 @@ def find_files(names: Sequence[StrPath]) -> list[DataFile]:
 def scopes_of(name: StrPath) -> list[str]:
     """For a folder or a glob, a pattern of the real paths that it stands for."""
     path = absolute(os.fsdecode(name))
-    if path.is_file():
+    if not (whole := _is_folder(path)) and path.is_file():
         return []
-    root, pattern = (path, ()) if path.is_dir() else _rooted(path)
+    root, pattern = (path, ()) if whole else _rooted(path)
     real = str(root.resolve() if isinstance(root, Path) else root).removesuffix("/")
     spelt = "/".join([glob.escape(real), *pattern]).replace("**/", "*")
     return [spelt, f"{spelt}/*"] if pattern else [f"{spelt}/*"]
@@ -55,15 +62,31 @@ def scopes_of(name: StrPath) -> list[str]:
 def log_format(folder: Place) -> str | None:
     """The format of the table in this folder, if only a log says which of its files are live."""
     for kind, log in (("Delta", "_delta_log"), ("Hudi", ".hoodie")):
-        if (folder / log).is_dir():
+        if _is_folder(folder / log):
             return kind
-    entries = (folder / "metadata").iterdir() if (folder / "metadata").is_dir() else ()
-    return "Iceberg" if any(entry.name.endswith(".metadata.json") for entry in entries) else None
+    entries = (folder / "metadata").iterdir() if _is_folder(folder / "metadata") else ()
+    return "Iceberg" if any(is_iceberg_metadata(entry.name) for entry in entries) else None
+
+
+def is_iceberg_metadata(name: str) -> bool:
+    return name.removesuffix(".gz").endswith(".metadata.json")
+
+
+def _is_folder(place: Place) -> bool:
+    """In a store, an object `x` can lie beside the folder `x/`. An empty one only marks it."""
+    if isinstance(place, Path):
+        return place.is_dir()
+    if not place.exists():
+        return False
+    if place.is_dir():
+        return True
+    with place.open_file() as file:
+        return not file.size() and bool(place.listing(recursive=False))
 
 
 def absolute(name: str) -> Place:
     """Links keep their own names, unless `..` follows: only the system knows where that leads."""
-    if isinstance(path := place_of(name), StorePath):
+    if isinstance(path := place_of(without_file_scheme(name)), StorePath):
         return path
     path = path.absolute()
     return path.parent.resolve() / path.name if ".." in path.parts[:-1] else path
@@ -71,13 +94,13 @@ def absolute(name: str) -> Place:
 
 def _rooted(path: Place) -> tuple[Place, tuple[str, ...]]:
     """The folders that exist are meant literally, even with brackets in their names."""
-    root = next((parent for parent in path.parents if parent.is_dir()), path.parents[-1])
+    root = next((parent for parent in path.parents if _is_folder(parent)), path.parents[-1])
     return root, path.parts[len(root.parts) :]
 
 
 def _expand(name: str) -> list[DataFile]:
     path = absolute(name)
-    if name and path.is_dir():
+    if name and _is_folder(path):
         return _tables(_walk(path), path, name)
     if name and path.exists():
         if not path.is_file():
@@ -153,7 +176,42 @@ def _tables(paths: Iterable[Place], root: Place, name: str) -> list[DataFile]:
     ranks = [3 if own else _rank(file) for file, own in zip(files, ours, strict=True)]
     if (best := min(ranks, default=0)) == 4 and root == absolute(name):
         raise TallytreeError(f"There are no Parquet or CSV files in {name!r}. Name the file.")
-    return [file for file, rank in zip(files, ranks, strict=True) if rank == best]
+    chosen = [file for file, rank in zip(files, ranks, strict=True) if rank == best]
+    for file, rank in zip(files, ranks, strict=True):
+        if best < rank < 3 and _holds_rows(file, chosen[0]):
+            raise TallytreeError(
+                f"{file.path!r} seems to hold rows too, but is another kind of file than "
+                f"{chosen[0].path!r}. Save them all alike, or name those to read, as in "
+                f"{'*' + Path(chosen[0].path).suffix!r}."
+            )
+    return chosen
+
+
+def _holds_rows(file: DataFile, table: DataFile) -> bool:
+    """Whether a workbook, `.json` or text file beside `table` is more than a note or a manifest."""
+    if file.format == "Excel":
+        return True
+    text = _first_text(file)
+    if table.format == file.format and _first_name(text) == _first_name(_first_text(table)):
+        return True
+    if file.format == "JSON":  # An array of objects, or one object after another.
+        return bool(re.match(r"\s*\[\s*\{|\s*\{.*\}\s*\n\s*\{", text))
+    lines = [*filter(str.strip, re.sub(r'"[^"]*"', "", text).splitlines())][:20]
+    counts = ({line.count(mark) for line in lines} for mark in ",;\t|")
+    return len(lines) > 2 and any(len(own) == 1 and own != {0} for own in counts)
+
+
+def _first_text(file: DataFile) -> str:
+    """The whole lines at the file's start, well enough decoded to see their shape."""
+    with file.reading(), pa.input_stream(file.open(), file.compression) as stream:
+        start = stream.read(_GLANCE_BYTES)
+    text: str = start.decode(json.detect_encoding(start), "replace")
+    return text.rpartition("\n")[0] or text if len(start) == _GLANCE_BYTES else text
+
+
+def _first_name(text: str) -> str:
+    """The first key of JSON, or the first cell of a header."""
+    return re.split(r'[",;|\t\r\n]', text.lstrip('[{" \t\r\n'), maxsplit=1)[0]
 
 
 def _has_bytes(path: Path) -> bool:

@@ -112,12 +112,17 @@ class DataFile:
     def refuse_unread_table(self) -> None:
         """Rows in a format that is not read must not be skipped as a README is."""
         *inner, last = [suffix.lower() for suffix in PurePath(self.path).suffixes] or [""]
-        if last in _PACKED and not CSV_SUFFIXES.isdisjoint(inner[-1:]):
+        if last in _PACKED and CSV_SUFFIXES.union(_SUFFIXES["JSON"]).intersection(inner[-1:]):
             raise TallytreeError(
                 f"{self.path!r} is packed as {last}. Unpack it, or use gzip or zstd."
             )
         if self.head.startswith(_AVRO):
             self.refuse_foreign()
+
+
+def without_file_scheme(address: str) -> str:
+    """Hadoop writes the path /x as `file:/x`, and most other programs as `file:///x`."""
+    return re.sub(r"^file:(//(localhost)?)?(?=/)", "", address)
 
 
 def suffix_of(path: str) -> str:
