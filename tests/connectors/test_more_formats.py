@@ -158,3 +158,15 @@ def test_json_as_it_was_written(tmp_path):
         TABLE[:20].to_pandas().to_json(path, orient=orient)
         with refused("one object for each row"):
             read(path)
+
+
+def test_orc_timestamps_of_any_year_and_any_precision(tmp_path):
+    times = [datetime(9999, 12, 31), None, datetime(1, 1, 1), datetime(2026, 1, 31, 1, 2, 3, 4)]
+    columns = {"n": [*range(4)], "until": times, "spans": [[{"to": time}] for time in times]}
+    pyarrow.orc.write_table(pa.table(columns), tmp_path / "a.orc")
+    pyarrow.orc.write_table(pa.table(columns)[3:], tmp_path / "b.orc")
+    assert read(tmp_path, batch_rows=3) == {n: own + own[3:] for n, own in columns.items()}
+    assert read(tmp_path / "a.orc", ["until"], start=2) == {"until": times[2:]}
+    ticks = pa.table({"at": pa.array([10**18 + 1, 10**18 + 2], pa.timestamp("ns"))})
+    pyarrow.orc.write_table(ticks, tmp_path / "c.orc")
+    assert read(tmp_path / "c.orc") == ticks.to_pydict()
