@@ -177,6 +177,8 @@ class ParquetPiece(Piece):
     def bounds(self, name: str) -> tuple[Any, Any] | None:
         if self.part.schema.get_field_index(name) < 0:
             return self.part.bounds(name)
+        if pa.types.is_nested(self.part.schema.field(name).type):
+            return None  # Its statistics are those of its several fields.
         with self.part.reading():
             found = [c.statistics for c in self.part.footer().chunks(self.groups, [name])[name]]
             if all(own is not None and own.has_min_max for own in found):

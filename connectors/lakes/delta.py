@@ -1,13 +1,16 @@
 """Delta tables, through deltalake."""
 
+import json
 from functools import partial
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.connectors.files.formats import DataFile
+from tallytree.connectors.files.formats import DataFile, without_file_scheme
+from tallytree.connectors.lakes.fields import TableField
 from tallytree.connectors.lakes.files import LakeFile
 from tallytree.connectors.lakes.source import LakeSource, consulting
 from tallytree.errors import needed
@@ -38,14 +41,9 @@ class DeltaSource(LakeSource):
     def __init__(self, table: Any, load: Any, options: Any, where: str | None) -> None:
         self._table, self._load, self._options = table, load, options
         mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
-        self._stored_as = {
-            field.name: (
-                field.metadata["delta.columnMapping.id"] if mapping == "id" else None,
-                (field.metadata["delta.columnMapping.physicalName"],)
-                if mapping != "none"
-                else (field.name,),
-            )
-            for field in table.schema().fields
+        self._fields = {
+            field["name"]: _table_field(field, mapping)
+            for field in json.loads(table.schema().to_json())["fields"]
         }
         schema = pa.schema(table.schema().to_arrow())
         location = unquote(table.table_uri)
@@ -65,17 +63,18 @@ class DeltaSource(LakeSource):
         files = []
         for row in sorted(rows, key=lambda row: (row["modification_time"], row["path"])):
             name, partition = _plain(row["path"]), row.get("partition") or {}
-            path = name if "://" in name or name.startswith("/") else f"{self.location}/{name}"
+            inside = not ("://" in name or name.startswith("/"))
+            path = f"{self.location}/{name}" if inside else name
             constants = {
-                column: partition.get(column, partition.get(stored))
-                for column, (_, (stored,)) in self._stored_as.items()
-                if column in partition or stored in partition
+                column: partition.get(column, partition.get(own.names[0]))
+                for column, own in self._fields.items()
+                if column in partition or own.names[0] in partition
             }
             if self._may_match(constants):
                 vector = row.get("deletion_vector")
-                found = DataFile(path, "Parquet", opener=self._opener(name))
+                found = DataFile(path, "Parquet", opener=self._opener(name) if inside else None)
                 gone = deleted[path] if vector else b""
-                files.append(LakeFile(found, f"{name} {vector}", self._stored_as, constants, gone))
+                files.append(LakeFile(found, f"{name} {vector}", self._fields, constants, gone))
         return files
 
     def _may_match(self, constants: dict[str, Any]) -> bool:
@@ -87,14 +86,33 @@ class DeltaSource(LakeSource):
         return self._options and partial(_open, self._table.table_uri, self._options, name)
 
     def steps(self, earlier: int) -> list[tuple[int, bool]] | None:
-        log = self._table.history(max(self._table._table.get_latest_version() - earlier, 1))
+        log = takewhile(lambda entry: entry["version"] > earlier, self._table.history())
         rewrites = {entry["version"] for entry in log if entry.get("operation") in _REWRITES}
         versions = range(earlier + 1, self.version + 1)
         return [(v, v in rewrites) for v in versions] if earlier <= self.version else None
 
 
+def _table_field(field: dict[str, Any], mapping: str) -> TableField:
+    """From the schema in the log. `mapping` says how files know a field: by id, name or none."""
+    facts = field["metadata"]
+    return TableField(
+        facts["delta.columnMapping.id"] if mapping == "id" else None,
+        (field["name"] if mapping == "none" else facts["delta.columnMapping.physicalName"],),
+        children=_children(field["type"], mapping),
+    )
+
+
+def _children(kind: str | dict[str, Any], mapping: str) -> list[TableField]:
+    if isinstance(kind, str):
+        return []
+    if kind["type"] == "struct":
+        return [_table_field(field, mapping) for field in kind["fields"]]
+    inner = (kind[part] for part in ("elementType", "keyType", "valueType") if part in kind)
+    return [TableField(None, (), children=_children(own, mapping)) for own in inner]
+
+
 def _plain(address: str) -> str:
-    return unquote(address).removeprefix("file://")
+    return without_file_scheme(unquote(address))
 
 
 def _open(location: str, options: dict[str, str], name: str) -> pa.NativeFile:

@@ -11,11 +11,10 @@ import pyarrow as pa
 from tallytree.connectors.columns import Columns
 from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.files.parquet import ParquetPart, ParquetPiece
+from tallytree.connectors.lakes.fields import StoredFields, TableField
 from tallytree.connectors.sampling import cut
 from tallytree.connectors.source import Piece, Request
 from tallytree.runtime.arrays import Mask
-
-_FIELD_ID = b"PARQUET:field_id"
 
 
 class _Immutable(ParquetPart):
@@ -31,11 +30,11 @@ class LakeFile:
     identity: str
     """Changes when rows of the file are deleted."""
 
-    stored_as: Mapping[str, tuple[int | None, tuple[str, ...]]]
-    """For each of the table's columns: its field ID, and its names in a file that has no IDs."""
+    fields: Mapping[str, TableField]
+    """The table's columns."""
 
     constants: Mapping[str, Any] = field(default_factory=dict)
-    """The values of columns that the file lacks, such as its partition's. The others are null."""
+    """The values of its partition, for columns that the file lacks."""
 
     deleted: bytes = b""
     """A bit for each row, as far as the last that is deleted."""
@@ -47,20 +46,12 @@ class LakeFile:
         return part
 
     @cached_property
-    def stored(self) -> dict[str, str]:
-        """The file's name for each of the table's columns that it has."""
+    def stored(self) -> dict[str, pa.Field]:
+        """The file's column for each of the table's columns that it has."""
         with self.part.reading():
-            fields = self.part.footer().schema
-        ids = {
-            int(f.metadata[_FIELD_ID]): f.name for f in fields if _FIELD_ID in (f.metadata or ())
-        }
-        names = {
-            name: ids.get(number)
-            if ids and number is not None
-            else next((own for own in spellings if own in fields.names), None)
-            for name, (number, spellings) in self.stored_as.items()
-        }
-        return {name: own for name, own in names.items() if own is not None}
+            columns = StoredFields(self.part.footer().schema)
+        places = {name: columns.place_of(own) for name, own in self.fields.items()}
+        return {name: columns.fields[at] for name, at in places.items() if at is not None}
 
     def live(self, start: int, rows: int) -> Mask:
         bits = np.frombuffer(self.deleted[start // 8 : (start + rows + 7) // 8], np.uint8)
@@ -89,8 +80,8 @@ class LakePiece(Piece):
 
     def _of_file(self, request: Request) -> Request:
         stored = self.file.stored
-        names = tuple(stored[name] for name in request.columns if name in stored)
-        coded = frozenset(stored[name] for name in request.as_codes if name in stored)
+        names = tuple(stored[name].name for name in request.columns if name in stored)
+        coded = frozenset(stored[name].name for name in request.as_codes if name in stored)
         return replace(request, columns=names, as_codes=coded)
 
     def open_bytes(self, request: Request) -> int:
@@ -98,7 +89,7 @@ class LakePiece(Piece):
 
     def bounds(self, name: str) -> tuple[Any, Any] | None:
         stored = self.file.stored
-        return self.piece.bounds(stored[name]) if name in stored else None
+        return self.piece.bounds(stored[name].name) if name in stored else None
 
     def batches(self, request: Request) -> Iterator[pa.RecordBatch]:
         self.columns.check(request.columns)
@@ -113,10 +104,11 @@ class LakePiece(Piece):
             start += len(batch)
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        if name in self.file.stored:
-            return batch.column(self.file.stored[name])
-        kind = self.columns.schema.field(name).type
-        if (value := self.file.constants.get(name)) is None:
+        own, kind = self.file.fields[name], self.columns.schema.field(name).type
+        if (stored := self.file.stored.get(name)) is not None:
+            with self.file.part.reading():
+                return own.read(batch.column(stored.name), stored.type, kind)
+        if (value := self.file.constants.get(name, own.default)) is None:
             return pa.nulls(len(batch), kind)
         values = pa.array([value], kind)
         return pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), values)

@@ -2,20 +2,25 @@
 
 import logging
 import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tallytree.connectors.files.formats import DataFile
+from tallytree.connectors.files.discovery import is_iceberg_metadata
+from tallytree.connectors.files.formats import DataFile, without_file_scheme
+from tallytree.connectors.lakes.fields import TableField
 from tallytree.connectors.lakes.files import LakeFile
 from tallytree.connectors.lakes.source import LakeSource, consulting
 from tallytree.errors import TallytreeError, listing, needed, no_rows
-from tallytree.runtime.stores import place_of, s3_settings
+from tallytree.runtime.stores import open_file, place_of, s3_settings
 
 CATALOG = "iceberg://"
 """Starts the name of a catalog that pyiceberg's own configuration describes."""
+
+_HINT = "version-hint.text"
 
 log = logging.getLogger("tallytree")
 
@@ -27,14 +32,13 @@ def open_iceberg(
     tables = needed("pyiceberg.table", "iceberg", "An Iceberg table")
     from pyiceberg.catalog import load_catalog
 
-    pairs = zip(("s3.endpoint", "s3.region"), s3_settings(), strict=True)
-    settings = {key: value for key, value in pairs if value}
     shown = source if isinstance(source, str) else ""
     with consulting(f"the Iceberg table {name or shown!r}".removesuffix(" ''"), shown):
         if shown.startswith(CATALOG):
-            source = load_catalog(shown.removeprefix(CATALOG) or None, **settings)
+            source = load_catalog(shown.removeprefix(CATALOG) or None)
+            source.properties = _with_environment(source.properties)
         elif shown:
-            source = tables.StaticTable.from_metadata(_metadata_file(shown), settings)
+            source = _without_catalog(shown)
         if isinstance(source, tables.Table) != (name is None):
             raise TallytreeError(
                 "An Iceberg catalog needs --table, as in shop.sales, and a table takes none."
@@ -42,13 +46,46 @@ def open_iceberg(
         return IcebergSource(source.load_table(name) if name else source, version, where)
 
 
-def _metadata_file(path: str) -> str:
-    """Only a catalog knows which is current. Without a hint, take the highest number."""
-    folder = place_of(path) / "metadata"
-    if path.endswith(".metadata.json") or (folder / "version-hint.text").exists():
-        return path
-    names = (re.fullmatch(r"v?(\d+)\b.*\.?metadata\.json", e.name) for e in folder.iterdir())
-    numbered = sorted((int(found[1]), found[0]) for found in names if found)
+def _with_environment(properties: Mapping[str, str]) -> dict[str, str]:
+    """The environment gives S3's endpoint and region where the properties do not."""
+    endpoint, region = s3_settings()
+    defaults = {"s3.endpoint": endpoint, "s3.region": properties.get("client.region", region)}
+    return {key: value for key, value in defaults.items() if value} | dict(properties)
+
+
+def _without_catalog(path: str) -> Any:
+    """As `StaticTable.from_metadata`, which knows only one of the two names for gzipped files."""
+    from pyiceberg.catalog.noop import NoopCatalog
+    from pyiceberg.io import load_file_io
+    from pyiceberg.table import StaticTable
+    from pyiceberg.table.metadata import TableMetadataUtil
+
+    file = DataFile.at(path if is_iceberg_metadata(path) else _newest_metadata(path), {})
+    with pa.input_stream(file.open(), file.compression) as stream:
+        metadata = TableMetadataUtil.parse_raw(stream.read().decode())
+    io = load_file_io(_with_environment(metadata.properties), file.path)
+    return StaticTable(("static", file.path), metadata, file.path, io, NoopCatalog("static"))
+
+
+def _newest_metadata(path: str) -> str:
+    """A writer notes its version in a hint only after the commit, so later ones can exist."""
+    folder, hint = place_of(path) / "metadata", ""
+    entries = [entry.name for entry in folder.iterdir()]
+    if _HINT in entries:
+        with open_file(folder / _HINT) as file:
+            hint = file.read().decode(errors="replace").strip()
+    numbered = sorted(
+        (number, name)
+        for name in filter(is_iceberg_metadata, entries)
+        if (number := _version_in(name)) is not None
+    )
+    # A hint settles all that came before it.
+    known = [
+        (number, name)
+        for number, name in numbered
+        if name == hint or name.partition(".")[0] in (hint, f"v{hint}")
+    ][:1]
+    numbered = known + [own for own in numbered if not known or own[0] > known[0][0]]
     if len(dict(numbered)) < len(numbered) or not numbered:
         raise TallytreeError(
             f"{path!r} has metadata of several tables or of failed commits, such as "
@@ -58,6 +95,30 @@ def _metadata_file(path: str) -> str:
     return str(folder / numbered[-1][1])
 
 
+def _version_in(name: str) -> int | None:
+    found = re.match(r"v?(\d+)\b", name)
+    return int(found[1]) if found else None
+
+
+def _table_field(field: Any, mapped: Mapping[int, tuple[str, ...]]) -> TableField:
+    """`mapped` gives by ID the names in files that were added from outside the table."""
+    kind = field.field_type
+    inner = (getattr(kind, f"{part}_field", None) for part in ("element", "key", "value"))
+    children = kind.fields if kind.is_struct else filter(None, inner)
+    return TableField(
+        field.field_id,
+        mapped.get(field.field_id, (field.name,)),
+        field.initial_default,
+        [_table_field(child, mapped) for child in children],
+    )
+
+
+def _mapped_names(fields: Iterable[Any]) -> Iterator[tuple[int, tuple[str, ...]]]:
+    for field in fields:
+        yield field.field_id, tuple(field.names)
+        yield from _mapped_names(field.fields)
+
+
 class IcebergSource(LakeSource):
     kind = "Iceberg"
 
@@ -65,59 +126,53 @@ class IcebergSource(LakeSource):
         from pyiceberg.io.pyarrow import schema_to_pyarrow
 
         self._table, scan = table, table.scan(snapshot_id=version)
-        self._fields = scan.projection()
+        self._projection = scan.projection()
         if (snapshot := scan.snapshot()) is None:
             raise no_rows(f"The Iceberg table {table.location()!r}")
-        known = {own.field_id: tuple(own.names) for own in table.name_mapping() or ()}
-        self._stored_as = {
-            field.name: (field.field_id, known.get(field.field_id, (field.name,)))
-            for field in self._fields.fields
-        }
-        schema = schema_to_pyarrow(self._fields, include_field_ids=False)
+        mapped = dict(_mapped_names(table.name_mapping() or ()))
+        self._fields = {own.name: _table_field(own, mapped) for own in self._projection.fields}
+        schema = schema_to_pyarrow(self._projection, include_field_ids=False)
         identity = table.location(), str(table.metadata.table_uuid), snapshot.snapshot_id
         super().__init__(*identity, schema, where)
 
     def files(self, version: int) -> list[LakeFile]:
         from pyiceberg import expressions as e
+        from pyiceberg.io.pyarrow import _read_all_delete_files
 
         tests = {"<": e.LessThan, "<=": e.LessThanOrEqual, ">": e.GreaterThan}
         tests |= {">=": e.GreaterThanOrEqual}
         scan, current = self._table.scan(snapshot_id=version), self._table.schema()
         for term, sign, values in self.comparisons:
             # A filter is bound to the newest names, even at an older snapshot.
-            name = current.find_column_name(self._stored_as[term][0])
+            name = current.find_column_name(self._fields[term].id)
             if name and sign != "!=" and "." not in name:
                 scan = scan.filter(
                     e.In(name, values) if sign == "=" else tests[sign](name, *values)
                 )
-        return [self._file(task) for task in scan.plan_files()][::-1]  # It gives the newest first.
+        tasks = [*scan.plan_files()][::-1]  # It gives the newest first.
+        deleted = _read_all_delete_files(self._table.io, tasks)
+        return [
+            self._file(task.file, deleted.get(task.file.file_path, ()) if task.delete_files else ())
+            for task in tasks
+        ]
 
-    def _file(self, task: Any) -> LakeFile:
-        from pyiceberg.io.pyarrow import _read_all_delete_files
-
-        data, io = task.file, self._table.io
+    def _file(self, data: Any, deleted: Sequence[pa.ChunkedArray]) -> LakeFile:
         if data.file_format.name != "PARQUET":
             raise TallytreeError(
                 f"{self.label} has {data.file_format.name} files. Rewrite them as Parquet."
             )
-        constants = {field.name: field.initial_default for field in self._fields.fields}
-        for place, field in enumerate(self._table.specs()[data.spec_id].fields):
-            if str(field.transform) == "identity":
-                constants[self._fields.find_column_name(field.source_id)] = data.partition[place]
-        lists = (
-            _read_all_delete_files(io, [task]).get(data.file_path, ()) if task.delete_files else ()
-        )
-        gone = np.zeros(data.record_count if lists else 0, bool)
-        for positions in lists:
+        constants = {
+            self._projection.find_column_name(field.source_id): data.partition[place]
+            for place, field in enumerate(self._table.specs()[data.spec_id].fields)
+            if str(field.transform) == "identity"
+        }
+        gone = np.zeros(data.record_count if deleted else 0, bool)
+        for positions in deleted:
             gone[positions.to_numpy()] = True
-        path = re.sub(r"^file:(//)?", "", data.file_path)
-        found = DataFile(
-            path, "Parquet", opener=partial(_open, io, path) if "://" in path else None
-        )
-        deleted = np.packbits(gone).tobytes()
-        return LakeFile(
-            found, f"{data.file_path} {gone.sum()}", self._stored_as, constants, deleted
-        )
+        path = without_file_scheme(data.file_path)
+        opener = partial(_open, self._table.io, path) if "://" in path else None
+        found, identity = DataFile(path, "Parquet", opener=opener), f"{data.file_path} {gone.sum()}"
+        return LakeFile(found, identity, self._fields, constants, np.packbits(gone).tobytes())
 
     def steps(self, earlier: int) -> list[tuple[int, bool]] | None:
         steps, version = [], self.version

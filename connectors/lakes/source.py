@@ -3,13 +3,14 @@
 import hashlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import pyarrow as pa
 
 from tallytree.connectors.columns import Columns, declare
 from tallytree.connectors.failures import explained, reaching
+from tallytree.connectors.files.formats import without_file_scheme
 from tallytree.connectors.lakes.files import LakeFile, LakePiece
 from tallytree.connectors.sampling import from_row, sample_of
 from tallytree.connectors.source import Part, Piece, Request, Source
@@ -25,8 +26,20 @@ class _Files(Part):
 
     @cached_property
     def _pieces(self) -> list[LakePiece]:
-        columns, remote = self._table.columns, any(file.found.remote for file in self._files)
-        return [p for own in each(lambda f: f.pieces(columns), self._files, remote) for p in own]
+        remote = any(file.found.remote for file in self._files)
+        return [piece for own in each(self._pieces_of, self._files, remote) for piece in own]
+
+    def _pieces_of(self, file: LakeFile) -> list[LakePiece]:
+        try:
+            return file.pieces(self._table.columns)
+        except TallytreeError as error:
+            if not isinstance(error.__context__, FileNotFoundError):
+                raise
+            raise TallytreeError(
+                f"The file {file.found.path!r} of {self._table.label} is gone. A vacuum removes "
+                "the files that only earlier versions need. Summarize the newest version anew, "
+                "and from then on append before each vacuum."
+            ) from None
 
     @property
     def rows(self) -> int:  # type: ignore[override]
@@ -52,7 +65,7 @@ class LakeSource(Source):
     def __init__(
         self, location: str, table_id: str, version: int, schema: pa.Schema, where: str | None
     ) -> None:
-        self.location, self.version = location.removeprefix("file://").removesuffix("/"), version
+        self.location, self.version = without_file_scheme(location).removesuffix("/"), version
         self.lineage = f"{self.kind}-{table_id}"
         self.label = f"the {self.kind} table {self.location!r}"
         self.schema = declare(schema, self.label)
@@ -78,13 +91,17 @@ class LakeSource(Source):
         """
 
     def added_since(self, earlier: int, digest: str) -> list[LakeFile]:
-        with self.consulting():
+        cure = (
+            f"If version {earlier}, which the summary holds, has expired from the log, summarize "
+            "anew, and from then on append before it does."
+        )
+        with consulting(self.label, self.location, cure):
             steps = self.steps(earlier)
             if steps is None or _digest(before := self.files(earlier)) != digest:
                 raise TallytreeError(
                     f"The summary holds version {earlier} of {self.label}, and its log does not "
-                    f"lead from there to version {self.version}. Give a later version, or "
-                    "summarize anew."
+                    f"lead from there to version {self.version}: the table was rolled back, or "
+                    "that version has expired. Give a later version, or summarize anew."
                 )
             added: list[LakeFile] = []
             # Between two rewrites, the first and the last version tell all.
@@ -101,9 +118,6 @@ class LakeSource(Source):
                     added += [file for file in before if not moves and file.identity not in held]
         return added
 
-    def consulting(self) -> AbstractContextManager[None]:
-        return consulting(self.label, self.location)
-
     @property
     def rows(self) -> int | None:  # type: ignore[override]
         return self.parts[0].rows
@@ -117,12 +131,12 @@ class LakeSource(Source):
 
 
 @contextmanager
-def consulting(label: str, location: str) -> Iterator[None]:
+def consulting(label: str, location: str, cure: str | None = None) -> Iterator[None]:
     """Explain the errors of a table's library, which are of many kinds."""
-    cure = "Check the name and the version, and that its own library can read it."
+    cure = cure or "Check the name and the version, and that its own library can read it."
     with (
         explained(f"Cannot read {label}", cure, (Exception,)),
-        reaching(label) if "://" in location.removeprefix("file://") else nullcontext(),
+        reaching(label) if "://" in without_file_scheme(location) else nullcontext(),
     ):
         yield
 
