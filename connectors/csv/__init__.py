@@ -1,1 +1,1 @@
-"""CSV files, which DuckDB parses."""
+"""CSV files and workbooks, and the rules by which text is read as numbers and dates."""

@@ -1,22 +1,31 @@
-"""A workbook's sheet. It is written out as CSV, and so read by the same rules."""
+"""A workbook's sheet. It is written out as CSV, so that its text is read by the same rules."""
 
+import zipfile
+import zlib
+from collections import defaultdict
 from collections.abc import Mapping
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
+from tallytree.connectors.csv import workbook
+from tallytree.connectors.csv.evidence import Evidence
 from tallytree.connectors.csv.files import CsvPart
-from tallytree.connectors.csv.readings import Evidence
+from tallytree.connectors.csv.readings import DATE, DURATION, POINT
 from tallytree.connectors.csv.text import CsvOptions, CsvText
 from tallytree.connectors.failures import explained
 from tallytree.connectors.files.formats import DataFile, scratch_file
-from tallytree.errors import TallytreeError, listing, needed, no_such
+from tallytree.errors import needed
 
-_ROUNDED = r"^-?(0|\d+\.\d+)$"
-"""As text, fastexcel gives a number with nine decimals at most."""
+_DAY_ZERO = np.datetime64("1899-12-31", "us")
+_LONGEST_TIME = np.timedelta64(60, "D")
+"""A time of over 24 hours in the format h:mm arrives as a date just after day zero."""
 
 
 class SheetPart(CsvPart):
@@ -28,43 +37,73 @@ class SheetPart(CsvPart):
         sheet: str | None,
     ) -> None:
         self._sheet = sheet
+        self._typed: dict[int, set[str]] = defaultdict(set)
+        """By column, the readings that its typed cells need."""
+        self._remarks: list[str] = []
         super().__init__(found, options, evidence)
+        self.notes += self._remarks
 
-    def as_text(self, options: CsvOptions) -> CsvText:
-        fastexcel, path = needed("fastexcel", "excel", "An Excel workbook"), self.found.path
+    def as_text(self, options: CsvOptions, evidence: Mapping[str, Evidence]) -> CsvText:
+        calamine, path = needed("python_calamine", "excel", "An Excel workbook"), self.found.path
+        local, copy = self.found.local(self), str(scratch_file(self))
         cure = "Check that it opens in a spreadsheet, without a password."
-        with explained(f"Cannot read {path!r} as Excel", cure, (fastexcel.FastExcelError,)):
-            book = fastexcel.read_excel(self.found.local(self))
-            self.variant = self._chosen(book)
-            columns = _cells(partial(book.load_sheet, self.variant, header_row=None, eager=True))
-        self.key, copy = f"{path}::sheet {self.variant}", str(scratch_file(self))
-        rows = pa.table(columns, [*map(str, range(len(columns)))])
-        pyarrow.csv.write_csv(rows, copy, pyarrow.csv.WriteOptions(include_header=False))
-        text = DataFile(path, "Excel", opener=partial(pa.OSFile, copy))
-        return CsvText.of(text, CsvOptions("utf-8", ",", options.header))
+        errors = calamine.CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, OSError
+        with explained(f"Cannot read {path!r} as Excel", cure, errors):
+            workbook.refuse_large(local, path)
+            knows_merges = not workbook.is_open_document(local)
+            with calamine.load_workbook(local) as book:
+                self.variant = workbook.chosen_sheet(book, self._sheet, path)
+                sheet = book.get_sheet_by_name(self.variant, load_merged_cells=knows_merges)
+            if not knows_merges and workbook.spans_rows(local):
+                self._remarks.append(
+                    f"{path!r} has cells that are merged down a column, and only the first of "
+                    "their rows gets the value. Save it as .xlsx to fill the others."
+                )
+        with pa.OSFile(copy, "wb") as file:
+            for cells in workbook.batches_of(
+                sheet, sheet.merged_cell_ranges if knows_merges else []
+            ):
+                columns = {str(j): _spelt(own, self._typed[j]) for j, own in enumerate(cells.T)}
+                plain = pyarrow.csv.WriteOptions(include_header=False)
+                pyarrow.csv.write_csv(pa.table(columns), file, plain)
+        self.key = f"{path}::sheet {self.variant}"
+        written = DataFile(path, "Excel", opener=partial(pa.OSFile, copy))
+        text = CsvText.of(written, CsvOptions("utf-8", ",", options.header))
+        for j, name in enumerate(text.names):
+            evidence[name].add_typed(self._typed[j])
+        return text
 
-    def _chosen(self, book: Any) -> str:
-        names: list[str] = book.sheet_names
-        if self._sheet is not None:
-            if same := [name for name in names if name.casefold() == str(self._sheet).casefold()]:
-                return same[0]
-            raise no_such("sheet", self._sheet, repr(self.found.path), names)
-        sheets = (book.load_sheet(name, header_row=None, n_rows=1) for name in names if names[1:])
-        filled = [s.name for s in sheets if s.width and s.visible == "visible"] or names[:1]
-        if filled[1:]:
-            raise TallytreeError(
-                f"There are several sheets in {self.found.path!r}: {listing(filled)}. Choose one "
-                "with --sheet."
-            )
-        return str(filled[0])
+
+def _spelt(cells: NDArray[Any], typed: set[str]) -> pa.Array:
+    """A column's cells as text. Adds to `typed` the readings that give the values back."""
+    types, text = np.frompyfunc(type, 1, 1)(cells), pa.nulls(len(cells), pa.string())
+    by_type = {kind: pa.array(cells[types == kind].tolist()) for kind in {*types}}
+    elapsed = {k: by_type[k].to_numpy(False) - _DAY_ZERO for k in by_type.keys() & {date, datetime}}
+    typed |= {DATE} if any((own >= _LONGEST_TIME).any() for own in elapsed.values()) else set()
+    typed |= {DURATION} if by_type.keys() & {time, timedelta} else set()
+    for kind, values in by_type.items():
+        if kind is float:
+            whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 1e18))
+            typed |= {POINT} if whole.false_count else set()
+            digits = pc.if_else(whole, values, None).cast(pa.int64())
+            values = pc.coalesce(digits.cast(pa.string()), values.cast(pa.string()))
+        elif kind in (time, timedelta):
+            ticks = values.cast(pa.int64()).to_numpy()
+            # Among dates, day zero is what a formula makes of an empty cell.
+            values = pc.if_else((ticks == 0) & (DATE in typed), None, _as_clock(ticks))
+        elif kind in elapsed and DURATION in typed and DATE not in typed:
+            values = _as_clock(elapsed[kind].view(np.int64))
+        elif kind is datetime:
+            values = pc.replace_substring_regex(values.cast(pa.string()), r"\.0+$", "")
+        text = pc.replace_with_mask(text, types == kind, values.cast(pa.string()))
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _cells(load: Any) -> list[pa.Array]:
-    """Each column as text, with its numbers in full."""
-    columns = load(dtypes="string").columns
-    rounded = [pc.match_substring_regex(column, _ROUNDED) for column in columns]
-    if any(marks.true_count for marks in rounded):
-        for j, numbers in enumerate(load(dtypes="float").columns):
-            lost = pc.not_equal(pc.if_else(rounded[j], columns[j], None).cast("double"), numbers)
-            columns[j] = pc.if_else(lost.fill_null(False), numbers.cast("string"), columns[j])
-    return list(columns)
+def _as_clock(microseconds: NDArray[np.int64]) -> pa.Array:
+    """As in 25:30:00."""
+    hours, rest = np.divmod(np.abs(microseconds), 3_600_000_000)
+    minutes = pa.array(rest, pa.time64("us")).cast(pa.string())
+    parts = np.where(microseconds < 0, "-", ""), pa.array(hours).cast(pa.string())
+    return pc.binary_join_element_wise(
+        *parts, pc.replace_substring_regex(minutes, r"^00|\.0+$", ""), ""
+    )

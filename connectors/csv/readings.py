@@ -1,40 +1,49 @@
-"""The ways in which a column of text can be read. Every one of its values has a say.
+"""The ways in which a column of text can be read.
 
 Libraries' own detection reads 0x1F as 31, rounds long IDs, and guesses whether 01/02/2024 is in
 January.
 """
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import partial
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallytree.connectors.csv import times
+
 TEXT, INTEGER, POINT, COMMA = "text", "integer", "decimal point", "decimal comma"
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
+DATE, DURATION, LOCAL_TIME = "date", "duration", "local time"
+DAY_OR_MONTH_FIRST = {"day first", "month first"}, {"day first, timed", "month first, timed"}
 
 MARKERS = (
     *("", "na", "n/a", "n.a.", "null", "none", "nan", "\\n", "?", "-", "unknown", "missing"),
-    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"),
+    *(".", "._", *(f".{letter}" for letter in ascii_lowercase)),  # Stata's and SAS's
 )
 """In any case. They are null among numbers and dates, but values among words."""
 
 _SPACES = " '\u00a0\u202f\u2019"  # What else separates thousands.
-_SIGN = r"[\p{Sc}%]"
-_SIGNED = rf"^([-+(\x{{2212}}]?){_SIGN}\pZ?|\pZ?{_SIGN}(\)?)$"
-_DAY = r"\d{4}-\d\d-\d\d"
-_TIME = r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
-_OTHER_DAY = r"\d{4}[-/]\d\d?[-/]\d\d?|\w{1,3}[-/. ]\w{1,3},?[-/. ]\d{4}"
+_SYMBOL = r"[A-Z]{0,2}\p{Sc}|%"
+_CURRENCY = (
+    "AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|"
+    "KES|KRW|MXN|MYR|NGN|NOK|NZD|PEN|PHP|PKR|PLN|QAR|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|"
+    "ZAR|kr|zł|Kč|Ft"
+)
+"""Not any three capitals, and only beside a space: SKU 12 and CAD101 are codes."""
+
+_BEFORE, _AFTER = rf"(?:{_SYMBOL})\pZ?|(?:{_CURRENCY})\pZ", rf"\pZ?(?:{_SYMBOL})|\pZ(?:{_CURRENCY})"
+_SIGNED = rf"^([-+(\x{{2212}}]?)(?:{_BEFORE})|(?:{_AFTER})(\)?)$"
 
 
 def _matches(values: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(values, f"^(?:{pattern})$")
 
 
-def _all(marks: pa.Array) -> bool:
-    return bool(marks.false_count == 0)
+def all_match(values: pa.Array, pattern: str) -> bool:
+    return not (_matches(values[:16], pattern).false_count or _matches(values, pattern).false_count)
 
 
 def _number(point: str, group: str) -> str:
@@ -45,27 +54,41 @@ def _number(point: str, group: str) -> str:
 
 
 def _to_float(group: str, values: pa.Array) -> pa.Array:
-    if not _all(_matches(values, r"[-\d.]+" if group == "," else r"[-\d,]+")):
+    if not all_match(values, r"[-\d.]+" if group == "," else r"[-\d,]+"):
         values = pc.replace_substring_regex(values, f"[{group}{_SPACES}]", "")
     return pc.replace_substring(values, ",", ".").cast(pa.float64())
-
-
-def _to_date(formats: Collection[str], values: pa.Array) -> pa.Array:
-    days = pc.coalesce(*(pc.strptime(values, form, "s", error_is_null=True) for form in formats))
-    if days.null_count > values.null_count:
-        raise pa.ArrowInvalid("some are no dates")
-    return days.cast(pa.date32())
 
 
 class Reading(NamedTuple):
     type: pa.DataType
     pattern: str
     convert: Callable[[pa.Array], pa.Array] | None = None
+    respells: bool = False
+    """Whether a column that must come out as it went in is text, whatever its values."""
 
     def __call__(self, values: pa.Array) -> pa.Array:
         return self.convert(values) if self.convert else values.cast(self.type)
 
+    def fits(self, values: pa.Array) -> bool:
+        if not all_match(values, self.pattern):
+            return False
+        try:
+            self(values)
+        except pa.ArrowInvalid:
+            return False
+        return True
 
+
+def _dates(formats: tuple[str, ...]) -> Reading:
+    return Reading(pa.date32(), times.ANY_DAY, partial(times.to_date, formats))
+
+
+def _timed(formats: tuple[str, ...]) -> Reading:
+    pattern = f"({times.ANY_DAY})({times.ANY_TIME})?"
+    return Reading(pa.timestamp("us"), pattern, partial(times.to_timestamp, formats), True)
+
+
+_ISO = times.ISO_DAY + times.ISO_TIME
 READINGS = {
     INTEGER: Reading(
         pa.int64(),
@@ -74,30 +97,39 @@ READINGS = {
     ),
     POINT: Reading(pa.float64(), _number(".", ","), partial(_to_float, ",")),
     COMMA: Reading(pa.float64(), _number(",", "."), partial(_to_float, ".")),
-    "date": Reading(
-        pa.date32(),
-        _OTHER_DAY,
-        partial(
-            _to_date, ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"]
-        ),
-    ),
-    DAY_FIRST: Reading(pa.date32(), _OTHER_DAY, partial(_to_date, ["%d/%m/%Y", "%d-%m-%Y"])),
-    MONTH_FIRST: Reading(pa.date32(), _OTHER_DAY, partial(_to_date, ["%m/%d/%Y", "%m-%d-%Y"])),
-    "timestamp": Reading(pa.timestamp("us"), f"{_DAY}({_TIME})?"),
-    "zoned": Reading(pa.timestamp("us", "UTC"), f"{_DAY}{_TIME}(Z|[-+][0-9:]{{2,5}})"),
+    DATE: _dates(times.PLAIN_DAYS),
+    "day first": _dates(times.DAYS_FIRST),
+    "month first": _dates(times.MONTHS_FIRST),
+    "timestamp": Reading(pa.timestamp("us"), f"{times.ISO_DAY}({times.ISO_TIME})?"),
+    "zoned": Reading(pa.timestamp("us", "UTC"), f"{_ISO}({times.ISO_ZONE})", times.to_instant),
+    LOCAL_TIME: Reading(pa.timestamp("us"), f"{_ISO}({times.ANY_ZONE})", times.to_local_time, True),
+    "date, timed": _timed(times.PLAIN_DAYS),
+    "day first, timed": _timed(times.DAYS_FIRST),
+    "month first, timed": _timed(times.MONTHS_FIRST),
+    DURATION: Reading(pa.duration("us"), times.CLOCK, times.to_duration),
     "boolean": Reading(pa.bool_(), "(?i:true|false)"),
 }
-"""In order of preference."""
+"""In order of preference. Summaries and models hold these names."""
+
+
+def are_markers(values: pa.Array) -> pa.Array:
+    return pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(values)), pa.array(MARKERS))
 
 
 def bare(values: pa.Array) -> pa.Array:
     """Without padding, markers, and currency or percent signs. (5) and 5- are -5."""
-    if _all(_matches(values, r"-?\d([-\d.,:]*\d)?")):
+    if all_match(values, r"-?\d([-\d.,:]*\d)?"):
         return values
     values = pc.utf8_trim_whitespace(pc.utf8_normalize(values, "NFKC"))
-    values = pc.if_else(pc.is_in(pc.utf8_lower(values), pa.array(MARKERS)), None, values)
+    values = pc.if_else(are_markers(values), None, values)
     values = pc.replace_substring_regex(values, _SIGNED, r"\1\2")
     return pc.replace_substring_regex(values, r"^\x{2212}|^\((\d.*)\)$|^(\d[\d.,]*)-$", r"-\1\2")
+
+
+def signs_in(values: pa.Array) -> set[str]:
+    """The currency and percent signs that `bare` takes off."""
+    signs = pc.extract_regex(values, f"(?P<sign>{_SYMBOL}|{_CURRENCY})").drop_null().field(0)
+    return {*signs.unique().to_pylist()}
 
 
 def numbers_among(values: pa.Array) -> pa.Array:
@@ -111,69 +143,3 @@ def type_of(reading: str) -> pa.DataType:
 
 def converted(values: pa.Array, reading: str) -> pa.Array:
     return READINGS[reading](bare(values)) if reading in READINGS else values
-
-
-@dataclass
-class Evidence:
-    """What a column's values so far allow."""
-
-    possible: set[str] = field(default_factory=lambda: {*READINGS})
-    any_value: bool = False
-    """Other than markers."""
-
-    any_comma: bool = False
-    exact: bool = True
-    """Whether each value is the usual spelling of what it is read as, so that none is changed."""
-
-    signs: set[str] = field(default_factory=set)
-
-    def add(self, values: pa.Array) -> None:
-        if not self.possible or not len(values := values.unique().drop_null()):
-            return
-        plain = bare(values)
-        if not plain.equals(values):
-            signs = pc.extract_regex(values, f"(?P<sign>{_SIGN})").drop_null().field(0)
-            self.signs |= {*signs.unique().to_pylist()}
-        self.exact &= plain.equals(values)
-        if not len(plain := plain.drop_null()):
-            return
-        self.any_value = True
-        self.any_comma |= bool(pc.match_substring(plain, ",").true_count)
-        if _all(_matches(plain, r"0|-?[1-9]\d{0,14}")):
-            self.possible &= {INTEGER, POINT, COMMA} if len(self.signs) < 2 else set()
-            return
-        for name in [*self.possible]:
-            if not (len(self.signs) < 2 and _fits(READINGS[name], plain)):
-                self.possible.remove(name)
-        if self.exact and self.possible:
-            spelt = READINGS[next(n for n in READINGS if n in self.possible)](plain).cast(
-                pa.string()
-            )
-            usual = pc.replace_substring_regex(pc.ascii_lower(plain), r"\.0$", "")
-            self.exact = pa.types.is_temporal(type_of(min(self.possible))) or spelt.equals(usual)
-
-    def choose(self, others: Collection["Evidence"], delimiter: str) -> str | None:
-        """The one way to read the column, or None where 1,234 could be either of two numbers."""
-        both = {POINT, COMMA}
-        if not self.any_value or {DAY_FIRST, MONTH_FIRST} <= self.possible:
-            return TEXT
-        settled = {min(own) for other in others if len(own := other.possible & both) == 1}
-        if self.possible == {COMMA} and POINT in settled and delimiter == ",":
-            return TEXT  # A list, such as ticked options.
-        if both <= self.possible and INTEGER not in self.possible:
-            if len(settled) == 1:
-                return settled.pop()
-            return None if self.any_comma or delimiter == ";" else POINT
-        return next((name for name in READINGS if name in self.possible), TEXT)
-
-
-def _fits(reading: Reading, values: pa.Array) -> bool:
-    if not _all(_matches(values[:16], reading.pattern)) or not _all(
-        _matches(values, reading.pattern)
-    ):
-        return False
-    try:
-        reading(values)
-    except pa.ArrowInvalid:
-        return False
-    return True

@@ -7,9 +7,10 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallytree.connectors.csv.readings import COMMA, POINT, Evidence, numbers_among
+from tallytree.connectors.csv.evidence import Evidence
+from tallytree.connectors.csv.readings import COMMA, POINT, numbers_among
 from tallytree.connectors.csv.text import CsvText
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, listing
 
 _TOTAL = r"(?i)^ *(grand )?(totals?|sum|summe|gesamt|totaal|totale):? *$"
 _FIRST_ROWS = 2000
@@ -46,8 +47,7 @@ def survey(text: CsvText, evidence: Mapping[str, Evidence], vouched: bool) -> tu
                 )
             evidence[name].add(column)
             if j in numeric and j not in strays and not evidence[name].possible:
-                odd = column.filter(pc.invert(numbers_among(column)))[:1].to_pylist()
-                strays |= dict.fromkeys([j], odd[0]) if odd else {}
+                strays |= {j: odd} if (odd := _stray(column, evidence[name])) else {}
         echoes = (
             pc.equal(column, name) for name, column in zip(names[:8], columns, strict=False) if name
         )
@@ -69,7 +69,7 @@ def survey(text: CsvText, evidence: Mapping[str, Evidence], vouched: bool) -> tu
         )
     notes = [
         f"Column {names[j]!r} is mostly numbers, but is read as text because {path!r} has "
-        f"{value[:40]!r} in it."
+        f"{value} in it."
         for j, value in strays.items()
     ]
     if misfit := _misfit(first, last if totals == 1 else [], numeric):
@@ -79,6 +79,16 @@ def survey(text: CsvText, evidence: Mapping[str, Evidence], vouched: bool) -> tu
             )
         notes.append(f"In {path!r}, the {misfit}. It is counted as data.")
     return rows, notes
+
+
+def _stray(values: pa.Array, evidence: Evidence) -> str | None:
+    """What keeps these from being numbers, unless it is that they are codes, as 01234 is."""
+    odd = values.filter(pc.invert(numbers_among(values)))
+    if not len(odd) and len(evidence.signs) > 1:
+        return f"the signs {listing(sorted(evidence.signs))}"
+    if not len(odd) and POINT in evidence.typed:
+        odd = values.filter(pc.match_substring(values, ","))
+    return repr(odd[0].as_py()[:40]) if len(odd) else None
 
 
 def _mostly_numbers(values: pa.Array) -> bool:

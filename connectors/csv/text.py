@@ -39,7 +39,10 @@ def _opened(found: DataFile, encoding: str | None) -> Iterator[TextIO]:
         buffered = io.BufferedReader(raw)
         name = encoding or json.detect_encoding(buffered.peek(4)[:4])  # By its byte order mark.
         try:
-            yield io.TextIOWrapper(buffered, name)
+            # In a sheet that was written out, a carriage return is part of its cell.
+            yield io.TextIOWrapper(
+                buffered, name, newline="\n" if found.format == "Excel" else None
+            )
         except (LookupError, UnicodeError) as error:
             if isinstance(error, KeyError | IndexError):
                 raise

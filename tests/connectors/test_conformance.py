@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from uuid import UUID
 
 import duckdb
+import openpyxl
 import pyarrow as pa
 import pyarrow.orc
 import pyarrow.parquet as pq
@@ -137,3 +138,21 @@ def test_gzipped_iceberg_metadata(iceberg, monkeypatch):
 @pytest.mark.parametrize("name", ["TestOrcFile.test1.orc", "decimal.orc"])
 def test_orc_files_give_the_rows_of_pyarrow(tables, name):
     assert read(tables / "orc" / name) == pyarrow.orc.read_table(tables / "orc" / name).to_pydict()
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "xlsb"])
+def test_the_one_visible_sheet_beside_hidden_ones_and_a_chart(tables, ending):
+    sheet = openpyxl.load_workbook(tables / "calamine/any_sheets.xlsx")["Visible"]
+    first, second = zip(*filter(any, sheet.values), strict=True)
+    found = read(tables / f"calamine/any_sheets.{ending}", header=False)
+    assert found["column0"][:3] == [*map(str, first[:3])] and len(found["column0"]) == len(first)
+    assert found["column1"] == [*second]
+
+
+def test_a_workbook_whose_dates_count_from_1904(tables):
+    found = read(tables / "calamine/date_1904.xlsx", header=False)
+    assert found == {"column0": ["2021-01-01", "2021-01-02", "255:10:10"], "column1": [15, 16, 17]}
+
+
+def test_a_carriage_return_in_a_cell(tables):
+    assert read(tables / "calamine/has_x000D_.xlsx", header=False) == {"column0": ["ABC\r\nDEF"]}

@@ -1,13 +1,17 @@
 import csv
 import gzip
 import io
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from source_reading import read, refused
 
 from tallytree.connectors.csv import text
+from tallytree.connectors.csv.evidence import Evidence
+from tallytree.connectors.csv.readings import converted
 
 PLAIN = "zip,ok,spend\n01234,t,1.5\n90210,f,2\n"
 CLEAN = {"zip": ["01234", "90210"], "ok": ["t", "f"], "spend": [1.5, 2.0]}
@@ -207,3 +211,85 @@ def test_options(saved):
         found = read(path, encoding=encoding, delimiter=":", header=False)
         assert found == {"column0": ["é", "ü"], "column1": [1, 2]}
     assert read(saved("2023,2024\n1,2\n"), header=True) == {"2023": [1], "2024": [2]}
+
+
+def column_of(saved, values):
+    return read(saved("n,x\n" + "".join(f'1,"{value}"\n' for value in values)))["x"]
+
+
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [
+        (["1.5", ".", ".a", ".Z", "._", "#NULL!"], [1.5, *[None] * 5]),
+        (["USD 1,018.82", "USD -5", "(USD 2.50)", "."], [1018.82, -5, -2.5, None]),
+        (["1.018,82 EUR", "-5,00\u00a0EUR"], [1018.82, -5]),
+        (["CHF 1'200.50", "CHF 3"], [1200.5, 3]),
+        (["R$ 12,50", "R$ 3,00"], [12.5, 3]),
+        (["12,5 kr", "3 kr"], [12.5, 3]),
+        (["USD 1", "EUR 2"], None),
+        (["US$1", "A$2"], None),
+        (["SKU 12", "SKU 13"], None),
+        (["CAD101", "CAD102"], None),
+        ([".a", "word", "."], None),
+    ],
+)
+def test_amounts_and_the_marks_of_no_answer(saved, written, values):
+    assert column_of(saved, written) == (values or written)
+
+
+def test_mixed_currencies_are_pointed_out(saved, caplog):
+    column_of(saved, ["USD 1.50", "EUR 2.50", "USD 3.50"])
+    assert "the signs 'EUR', 'USD'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [
+        (["1,2", "3", "10,12"], None),
+        (["1,2", "3,05"], [1.2, 3.05]),
+        (["1,2", "5,5"], [1.2, 5.5]),
+        (["1,2", "120,5"], [1.2, 120.5]),
+        (["1,2%", "3%"], [1.2, 3]),
+    ],
+)
+def test_ticked_options_are_not_taken_for_decimals(saved, caplog, written, values):
+    assert column_of(saved, written) == (values or written)
+    assert ("ticked options or decimals" in caplog.text) == (values is None)
+
+
+def test_other_columns_and_ticked_options(saved):
+    assert read(saved('a,b\n"1,2",1.789\n')) == {"a": ["1,2"], "b": [1.789]}
+    assert read(saved('a,b\n"1,2","7,05"\n')) == {"a": [1.2], "b": [7.05]}
+    assert read(saved("a;b\n1,2;1.789\n")) == {"a": [1.2], "b": [1789]}
+
+
+@given(
+    st.lists(st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1)), max_size=5),
+    st.sampled_from(
+        [
+            "{0:%Y-%m-%d %H:%M} -0500",
+            "{0:%Y-%m-%d %H:%M:00} +05:30",
+            "{0:%Y-%m-%d %H:%M:00} EST",
+            "{0.month}/{0.day}/{0.year} {0.hour}:{0:%M}",
+            "{0:%d/%m/%Y %H:%M:00}",
+            "{0:%m/%d/%Y %I:%M:00 %p}",
+            "{0:%d.%m.%Y, %H:%M}",
+            "{0:%Y/%m/%d %H:%M:00.000}",
+            "{0:%b %d, %Y %I:%M%p}",
+        ]
+    ),
+)
+def test_timestamps_have_the_hour_that_was_written(moments, form):
+    moments = [own.replace(second=0, microsecond=0) for own in moments]
+    moments += [datetime(2025, 3, 13, hour, 4) for hour in (0, 12, 13)]
+    evidence, written = Evidence(), pa.array([*map(form.format, moments), "N/A"])
+    evidence.add(written)
+    assert converted(written, evidence.choose((), ",").reading).to_pylist() == [*moments, None]
+
+
+def test_timestamps_in_utc_and_those_in_doubt(saved, caplog):
+    assert column_of(saved, ["2025-03-01 13:04:00 UTC"]) == [datetime(2025, 3, 1, 13, 4, 0, 0, UTC)]
+    for written in ["13/13/2010 13:04"], ["1/13/2010 25:04"], ["30/02/2010 8:26"], ["30.02.2010"]:
+        assert column_of(saved, written) == written and not caplog.text
+    assert column_of(saved, ["12/1/2010 13:04"]) == ["12/1/2010 13:04"]
+    assert "whether the day or the month comes first" in caplog.text

@@ -91,7 +91,7 @@ def test_a_sheet_as_people_make_it(tmp_path):
     assert read(path, sheet="sales", start=1199) == {
         "zip": ["01234", "9"],
         "share": [1e-12, 0.1234567890123],
-        "day": [day, None],
+        "day": [day.date(), None],
         "note": ["1", "late"],
     }
 
