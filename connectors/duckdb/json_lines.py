@@ -1,82 +1,141 @@
-"""JSON lines, or one array of objects, through DuckDB. Every row has a say in the types."""
+"""JSON lines, or one array of objects. DuckDB parses them, and the rules of CSV give the types."""
 
 import glob
-import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import compress
-from operator import not_
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tallytree.connectors.duckdb.database import (
-    DUCKDB_ERRORS,
-    Relation,
-    literal,
-    scratch_cursor,
-)
-from tallytree.connectors.duckdb.relations import RelationSource
+from tallytree.connectors.columns import rows_per_batch
+from tallytree.connectors.csv.evidence import Evidence
+from tallytree.connectors.csv.source import TextPart, TextSource, origin_of
+from tallytree.connectors.duckdb.database import DUCKDB_ERRORS, literal, scratch_cursor, stream
+from tallytree.connectors.duckdb.json_keys import Key
 from tallytree.connectors.failures import explained
 from tallytree.connectors.files.formats import DataFile, suffix_of
-from tallytree.connectors.files.parts import StreamedPart
+from tallytree.connectors.sampling import cut
 from tallytree.connectors.source import Request
-from tallytree.connectors.table_names import identifier
 from tallytree.errors import TallytreeError
 
+MOST_KEYS = 16_384
 _MEGABYTES = 160
-_AS_IT_IS = "records = true, hive_partitioning = false"
-_GUESSING = "sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1"
-"""By default, a late 1.5 would be read as 2, and late or rare keys would be lost."""
-
-_MIXED = re.compile(r"\bJSON(?=[\[,)]|$)")
-"""The type of a key whose values are of mixed types. It is read as text, without JSON's quotes."""
-
-_ISO = r"'^\d{4}-\d\d-\d\d'"
+_SURVEYED_ROWS = 8192
 
 
-class JsonPart(StreamedPart):
-    def __init__(self, found: DataFile) -> None:
+class _JsonFile(TextPart):
+    def __init__(self, found: DataFile, evidence: Mapping[str, Evidence]) -> None:
         super().__init__(found)
         # DuckDB does not read past a byte order mark.
         local = found.local(self, len(BOM_UTF8) if found.head.startswith(BOM_UTF8) else 0)
-        path, packing = literal(glob.escape(local)), found.compression or "uncompressed"
-        call = f"read_json({path}, compression = '{packing}', {_AS_IT_IS}, "
-
-        def read_as(types: dict[str, str]) -> None:
-            pairs = (f"{literal(name)}: {literal(kind)}" for name, kind in types.items())
-            self._sql = f"FROM {call}format = 'auto', columns = {{{', '.join(pairs)}}})"
-
-        self._sql = f"FROM {call}{_GUESSING})"
-        cure = "Check that each line is one object, with each key once."
-        with explained(f"Cannot read {self.key!r} as JSON", cure, DUCKDB_ERRORS):
-            with self._relation(0) as relation:
-                kinds = (_MIXED.sub("VARCHAR", str(kind)) for kind in relation.types)
-                types = dict(zip(relation.columns, kinds, strict=True))
-            # DuckDB would take the code 12-03-01 for a date.
-            timed = [name for name in types if re.fullmatch(r"DATE|TIMESTAMP[ A-Z]*", types[name])]
-            read_as(types | dict.fromkeys(timed, "VARCHAR"))
-            tests = (f"bool_and(regexp_matches({identifier(name)}, {_ISO}))" for name in timed)
-            with self._relation(0) as relation:
-                [(self.rows, *iso)] = relation.aggregate(", ".join(["count(*)", *tests])).fetchall()
-            read_as(types | dict.fromkeys(compress(timed, map(not_, iso)), "VARCHAR"))
-        if self.rows == 1 and suffix_of(found.path) == ".json" and _wraps_rows([*types.values()]):
+        with self.reading():
+            layout = "array" if _first_mark(local, found.compression) == b"[" else "unstructured"
+        self._call = (
+            f"read_json({literal(glob.escape(local))}, format = '{layout}', hive_partitioning = "
+            f"false, compression = '{found.compression or 'uncompressed'}'"
+        )
+        self._keys: dict[str, Key] = {}
+        self.rows, self.notes = 0, []
+        with scratch_cursor() as cursor:
+            whole = "records = false, columns = {pairs: 'MAP(VARCHAR, JSON)'}"
+            for batch in self._batches(whole, _SURVEYED_ROWS):
+                self.rows += len(batch)
+                for name, values in self._by_key(batch[0]):
+                    with self._parsing():
+                        self._keys.setdefault(name, Key(evidence[name])).add(values, cursor)
+            if self._keys.pop("", None):
+                self.notes.append(f'The key "" of {self.key!r} is not read. Give it a name.')
+            self.types = {name: key.arrow_type(cursor) for name, key in self._keys.items()}
+        self.notes += [
+            f"Column {name!r} is mostly numbers, but is read as text because {self.key!r} has "
+            f"{key.word[:40]!r} in it."
+            for name, key in self._keys.items()
+            if key.numbers >= 9 * key.words > 0
+        ]
+        if self.rows and not self._keys:
+            raise TallytreeError(f"The objects in {self.key!r} have no keys. Give a table's rows.")
+        kinds = [key.type for key in self._keys.values()]
+        if self.rows == 1 and suffix_of(found.path) == ".json" and _wraps_rows(kinds):
             raise TallytreeError(
                 f"{self.key!r} is one object with the table inside it. Save one object for each "
                 'row, as pandas does with orient="records".'
             )
-        self._rows = RelationSource(self._relation, repr(self.key), lambda: None)
-        self.schema = self._rows.schema
 
-    @contextmanager
-    def _relation(self, _: int) -> Iterator[Relation]:
-        with scratch_cursor(_MEGABYTES) as cursor:
-            yield cursor.sql(self._sql)
+    def _by_key(self, objects: pa.MapArray) -> Iterator[tuple[str, pa.Array]]:
+        keys = pc.dictionary_encode(objects.keys)
+        names, codes = keys.dictionary.to_pylist(), keys.indices.to_numpy()
+        if len({*self._keys, *names}) > MOST_KEYS:
+            raise TallytreeError(
+                f"{self.key!r} has over {MOST_KEYS:,} different keys. Save one object for each "
+                "row, with the same keys in all."
+            )
+        places = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+        return zip(names, map(objects.items.take, places), strict=False)
 
-    def read(self, names: list[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        return self._rows.pieces()[0].batches(Request(tuple(names), batch_rows=batch_rows))
+    def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
+        names = self.stored(request)
+        keys = [*dict.fromkeys(map(origin_of, names))] or [*self._keys][:1]
+        # Decoded, a list of small numbers takes four times the room of its text.
+        row_bytes = 4 * sum(self._keys[key].size for key in keys) / max(self.rows, 1)
+        with self.unchanging():
+            for text in cut(self._decoded(keys, rows_per_batch(request, row_bytes)), runs):
+                columns = dict(zip(keys, text.columns, strict=True))
+                yield self.complete(self.converted(columns, names) if names else text, request)
+
+    def _decoded(self, keys: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        """One query cannot have names that differ only in letter case, so those take another."""
+        queries: list[dict[str, str]] = []
+        for key in keys:
+            if not (free := [own for own in queries if key.lower() not in own]):
+                queries += (free := [{}])
+            free[0][key.lower()] = key
+        ordered = [key for own in queries for key in own.values()]
+        pairs = (
+            ", ".join(f"{literal(key)}: {literal(self._keys[key].type)}" for key in own.values())
+            for own in queries
+        )
+        streams = [self._batches(f"records = true, columns = {{{own}}}", rows) for own in pairs]
+        for parts in zip(*streams, strict=True):
+            arrays = [array for part in parts for array in part.columns]
+            yield pa.record_batch(arrays, ordered).select(keys)
+
+    def _batches(self, options: str, rows: int) -> Iterator[pa.RecordBatch]:
+        with self._parsing(), scratch_cursor(_MEGABYTES) as cursor:
+            yield from stream(cursor.sql(f"FROM {self._call}, {options})"), rows)
+
+    def _parsing(self) -> AbstractContextManager[None]:
+        cure = "Check that each line is one object, with each key once."
+        return explained(f"Cannot read {self.key!r} as JSON", cure, DUCKDB_ERRORS)
+
+
+class JsonSource(TextSource):
+    def __init__(self, files: Sequence[DataFile], label: str) -> None:
+        evidence: dict[str, Evidence] = defaultdict(Evidence)
+        super().__init__([_JsonFile(file, evidence) for file in files], label, evidence)
+
+
+def _first_mark(path: str, compression: str | None) -> bytes:
+    """A packed file is read to its end: DuckDB does not notice if it is cut short between lines."""
+    with pa.input_stream(path, compression) as file:
+        blocks = iter(lambda: file.read(1 << 20), b"")
+        first: bytes = next(filter(None, map(bytes.lstrip, blocks)), b"")[:1]
+        deque(blocks if compression else (), maxlen=0)
+    return first
 
 
 def _wraps_rows(types: list[str]) -> bool:
     listed = any(kind.endswith((")[]", "[][]")) for kind in types)
-    return listed or all(kind.startswith("STRUCT") for kind in types)
+    return listed or all(kind.startswith(("STRUCT", "MAP")) for kind in types)
+
+
+class JsonPart(_JsonFile):
+    """A file whose types follow from its own values alone."""
+
+    def __init__(self, found: DataFile) -> None:
+        evidence: dict[str, Evidence] = defaultdict(Evidence)
+        super().__init__(found, evidence)
+        self.settle({name: own.choose((), "").reading or "text" for name, own in evidence.items()})
+        self.schema = pa.schema(map(self.schema.field, self.types))
