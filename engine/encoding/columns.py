@@ -54,6 +54,9 @@ class Derivation:
     separator: str | None = None
     """Of tags in a text."""
 
+    zone: str | None = None
+    """In which timestamps that have a zone are read: a name, or an offset such as +05:30."""
+
 
 @dataclass(frozen=True)
 class Column:

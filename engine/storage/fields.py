@@ -133,6 +133,7 @@ def _column_from(record: Document) -> Column:
     else:
         require(type(how.value) in (int, str if how.part == TAG else int), "derivations are whole")
     require(text(how.source) and len(text(how.separator or "")) < 2, "sources are named")
+    require(how.zone is None or text(how.zone), "zones are named")
     return replace(column, derived=how)
 
 
