@@ -23,7 +23,9 @@ from tallytree.errors import TallytreeError
 
 MOST_KEYS = 16_384
 _MEGABYTES = 160
-_SURVEYED_ROWS = 8192
+_VECTOR_ROWS = 2048
+_SURVEYED_BYTES = 2 << 20
+"""At once. Parsed, they take many times as much."""
 
 
 class _JsonFile(TextPart):
@@ -33,19 +35,18 @@ class _JsonFile(TextPart):
         local = found.local(self, len(BOM_UTF8) if found.head.startswith(BOM_UTF8) else 0)
         with self.reading():
             layout = "array" if _first_mark(local, found.compression) == b"[" else "unstructured"
-        self._call = (
-            f"read_json({literal(glob.escape(local))}, format = '{layout}', hive_partitioning = "
-            f"false, compression = '{found.compression or 'uncompressed'}'"
+        self._file = (
+            f"{literal(glob.escape(local))}, format = '{layout}', hive_partitioning = false, "
+            f"compression = '{found.compression or 'uncompressed'}'"
         )
         self._keys: dict[str, Key] = {}
         self.rows, self.notes = 0, []
-        with scratch_cursor() as cursor:
-            whole = "records = false, columns = {pairs: 'MAP(VARCHAR, JSON)'}"
-            for batch in self._batches(whole, _SURVEYED_ROWS):
-                self.rows += len(batch)
-                for name, values in self._by_key(batch[0]):
-                    with self._parsing():
-                        self._keys.setdefault(name, Key(evidence[name])).add(values, cursor)
+        with self._parsing(), scratch_cursor(_MEGABYTES) as cursor:
+            for texts in self._objects():
+                self.rows += len(texts)
+                pairs = cursor.from_arrow(texts).project("json::JSON::MAP(VARCHAR, JSON)")
+                for name, values in self._by_key(pairs.to_arrow_table()[0].combine_chunks()):
+                    self._keys.setdefault(name, Key(evidence[name])).add(values, cursor)
             if self._keys.pop("", None):
                 self.notes.append(f'The key "" of {self.key!r} is not read. Give it a name.')
             self.types = {name: key.arrow_type(cursor) for name, key in self._keys.items()}
@@ -63,6 +64,19 @@ class _JsonFile(TextPart):
                 f"{self.key!r} is one object with the table inside it. Save one object for each "
                 'row, as pandas does with orient="records".'
             )
+
+    def _objects(self) -> Iterator[pa.Table]:
+        """The rows as text, about equally many bytes at a time, however long a row is."""
+        held, size = [], 0
+        for batch in self._batches(f"read_json_objects({self._file})", _VECTOR_ROWS):
+            step = len(batch) * _SURVEYED_BYTES // batch.nbytes + 1
+            for start in range(0, len(batch), step):
+                held.append(batch.slice(start, step))
+                if (size := size + held[-1].nbytes) >= _SURVEYED_BYTES:
+                    yield pa.Table.from_batches(held)
+                    held, size = [], 0
+        if held:
+            yield pa.Table.from_batches(held)
 
     def _by_key(self, objects: pa.MapArray) -> Iterator[tuple[str, pa.Array]]:
         keys = pc.dictionary_encode(objects.keys)
@@ -97,14 +111,15 @@ class _JsonFile(TextPart):
             ", ".join(f"{literal(key)}: {literal(self._keys[key].type)}" for key in own.values())
             for own in queries
         )
-        streams = [self._batches(f"records = true, columns = {{{own}}}", rows) for own in pairs]
+        calls = (f"read_json({self._file}, records = true, columns = {{{own}}})" for own in pairs)
+        streams = [self._batches(call, rows) for call in calls]
         for parts in zip(*streams, strict=True):
             arrays = [array for part in parts for array in part.columns]
             yield pa.record_batch(arrays, ordered).select(keys)
 
-    def _batches(self, options: str, rows: int) -> Iterator[pa.RecordBatch]:
+    def _batches(self, call: str, rows: int) -> Iterator[pa.RecordBatch]:
         with self._parsing(), scratch_cursor(_MEGABYTES) as cursor:
-            yield from stream(cursor.sql(f"FROM {self._call}, {options})"), rows)
+            yield from stream(cursor.sql(f"FROM {call}"), rows)
 
     def _parsing(self) -> AbstractContextManager[None]:
         cure = "Check that each line is one object, with each key once."

@@ -85,7 +85,7 @@ def test_any_rows_of_one_shape_give_what_python_reads(data):
     row = st.fixed_dictionaries({name: st.none() | own for name, own in shapes.items()})
     rows = data.draw(st.lists(row, min_size=2, max_size=5))
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_lines, "_SURVEYED_ROWS", 2)
+        patch.setattr(json_lines, "_SURVEYED_BYTES", 40)
         (path := Path(folder, "a.json")).write_text(json.dumps(rows, indent=1))
         assert read(path) == {name: [row[name] for row in rows] for name in shapes}
 
@@ -142,6 +142,12 @@ def test_an_object_keyed_by_product_is_a_map_and_is_left_out(tmp_path):
     path = saved(tmp_path / "a.jsonl", plan=["a", "b"] * 150, basket=baskets)
     assert [dict(pairs) for pairs in read(path)["basket"]] == baskets
     assert tt.summarize(path).columns == ["plan"]
+
+
+@pytest.mark.slow
+def test_long_rows(tmp_path):
+    path = saved(tmp_path / "a.jsonl", n=range(5000), text=["word " * 4000] * 5000)
+    assert read(path, ["n"]) == {"n": [*range(5000)]}
 
 
 @needs_proc
