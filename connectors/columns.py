@@ -18,7 +18,11 @@ from tallytree.runtime.arrays import Ints
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _TEXT = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 _SMALL_DICTIONARY = 1 << 16
+_LISTS = (
+    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+)
 BATCH_BYTES = 16 << 20
+ITEM_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -150,15 +154,24 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in _TEXT
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LISTS)
+
+
 def text_bytes(batch: pa.RecordBatch) -> Ints:
-    """Of each row, however its values are laid out."""
+    """Of each row, however its values are laid out. Each item of a list counts as eight."""
     sizes = np.zeros(len(batch), np.int64)
     for array in batch.columns:
         if is_text(value_type(array.type)):
             coded = pa.types.is_dictionary(array.type)
             lengths = pc.binary_length(array.dictionary if coded else array)
-            lengths = (lengths.take(array.indices) if coded else lengths).cast(pa.int64())
-            sizes += np.from_dlpack(pc.coalesce(lengths, whole_numbers(0 * sizes))).view(np.int64)
+            lengths, each = lengths.take(array.indices) if coded else lengths, 1
+        elif is_list(array.type):
+            lengths, each = pc.list_value_length(array), ITEM_BYTES
+        else:
+            continue
+        lengths = pc.coalesce(lengths.cast(pa.int64()), whole_numbers(0 * sizes))
+        sizes += each * np.from_dlpack(lengths).view(np.int64)
     return sizes
 
 

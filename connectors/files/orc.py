@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import pyarrow as pa
 from pyarrow import dataset, orc
 
-from tallytree.connectors.columns import declare
+from tallytree.connectors.columns import BATCH_BYTES, declare
 from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.files.parts import StreamedPart
 from tallytree.errors import needed
 
-_BATCH_ROWS = 16_384
+_FIRST_ROWS, _BATCH_ROWS = 256, 16_384
 
 
 class OrcPart(StreamedPart):
@@ -41,7 +41,11 @@ class OrcPart(StreamedPart):
         return coarse if all(fitting) else field
 
     def read(self, names: list[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        batches = self._decoded([name for name in names if name not in self._distant], batch_rows)
+        near = [name for name in names if name not in self._distant]
+        # The footer does not tell how long texts and lists are, so the first rows must.
+        first = next(self._decoded(near, _FIRST_ROWS), None)
+        row_bytes = first.nbytes / len(first) if first else 0
+        batches = self._decoded(near, min(batch_rows, int(BATCH_BYTES / (row_bytes + 1)) + 1))
         if not (distant := [name for name in names if name in self._distant]):
             yield from batches
             return

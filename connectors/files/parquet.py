@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tallytree.connectors.columns import declare, is_text, rows_per_batch, value_type
+from tallytree.connectors.columns import ITEM_BYTES, declare, is_text, rows_per_batch, value_type
 from tallytree.connectors.files.decoding import (
     Chunks,
     Decoder,
@@ -95,7 +95,8 @@ class ParquetPart(FilePart):
 
         with self.reading():
             first = self.footer().metadata.row_group(0)
-        sampled = first.total_byte_size * sum(map(len, runs)) / max(first.num_rows, 1)
+        size = sum(map(_decoded_bytes, map(first.column, range(first.num_columns))))
+        sampled = size * sum(map(len, runs)) / max(first.num_rows, 1)
         if max(sampled, pieces[0].open_bytes(request)) > SAMPLE_BYTES:
             yield from chain.from_iterable(map(read, pieces, starts))
         else:
@@ -128,7 +129,7 @@ class ParquetPiece(Piece):
         with self.part.unchanging():
             footer = self.part.footer()
             chunks = footer.chunks(self.groups, names)
-            stored_bytes = sum(c.total_uncompressed_size for cs in chunks.values() for c in cs)
+            stored_bytes = sum(map(_decoded_bytes, chain(*chunks.values())))
             size = rows_per_batch(request, stored_bytes / (self.skip + self.rows))
             whole = request.batch_rows > _GLANCE_ROWS
             decoder = Decoder(
@@ -200,6 +201,12 @@ def _check_text(batch: pa.RecordBatch, names: list[str], path: str) -> None:
                     f"Column {name!r} of {path!r} has text that is not UTF-8. Write it again as "
                     "UTF-8 or as binary, or leave it out."
                 ) from error
+
+
+def _decoded_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """The many items of a list take little room in the file if they come from a dictionary."""
+    items = chunk.num_values if "." in chunk.path_in_schema else 0
+    return int(max(chunk.total_uncompressed_size, ITEM_BYTES * items))
 
 
 def _all_null(chunk: pq.ColumnChunkMetaData) -> bool:

@@ -1,7 +1,7 @@
 """From Arrow batches of any size to blocks of arrays, cut at fixed row numbers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tallytree.encoding.codes import Coding, damaged_index, translate
 from tallytree.encoding.columns import (
     CATEGORICAL,
     NUMERIC,
+    TAG,
     Column,
     Plan,
     as_numbers,
@@ -42,6 +43,8 @@ class Chunk:
     values: Sequence[pa.Array]
     indices: Sequence[NDArray[Any]]
     numeric: Sequence[Floats]
+    unlisted: Mapping[str, int] = field(default_factory=dict)
+    """By column of tags, the rows with a tag for which there is no flag. A slice forgets them."""
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -89,7 +92,10 @@ class Converter:
 
     def __init__(self, plan: Plan) -> None:
         self._categorical, self._numeric = plan.having(CATEGORICAL), plan.having(NUMERIC)
-        self._weight, self._derive = plan.weight, Deriver([*self._categorical, *self._numeric])
+        # A flag that is left out, as a constant one is, still stands for a known tag.
+        used, read = {*plan.used}, {*plan.read}
+        known = [c for c in plan.columns if c.name in used or (c.part == TAG and c.origin in read)]
+        self._weight, self._derive = plan.weight, Deriver(known)
         self._last: dict[str, tuple[pa.Array, pa.Array]] = {}
 
     def __call__(self, batch: pa.RecordBatch) -> Chunk:
@@ -100,8 +106,8 @@ class Converter:
         chunk = Chunk(self._weights(batch), values, indices, numeric)
         # A view of one column can keep its whole batch alive, long text and all.
         if batch.get_total_buffer_size() > max(64 * batch.num_rows * batch.num_columns, 1 << 20):
-            return chunk[np.arange(len(chunk))]
-        return chunk
+            chunk = chunk[np.arange(len(chunk))]
+        return replace(chunk, unlisted=self._derive.unlisted)
 
     def _coded(self, array: pa.Array, column: Column) -> tuple[pa.Array, NDArray[Any]]:
         if isinstance(array, pa.DictionaryArray) and len(array.dictionary) > MOST_ROWS:

@@ -1,12 +1,16 @@
 """The values of derived columns: parts of a date, flags for tags, intervals, and ranks."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallytree.connectors.columns import is_list
+from tallytree.connectors.csv.times import without_zone
+from tallytree.connectors.failures import explained
 from tallytree.encoding.columns import (
     AGE,
     INTERVAL,
@@ -24,18 +28,17 @@ from tallytree.encoding.columns import (
     plain,
 )
 from tallytree.errors import TallytreeError
+from tallytree.runtime.arrays import Mask
 
 HUGE = 1e140
 """Numbers beyond this are missing, as infinities are: sums of their squares would overflow."""
 
-_LISTS = (
-    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-)
 _FLAGS = pa.array([False, True])
+_TAGS_AT_ONCE = 1 << 18
 
 
 def date_part(microseconds: Any, how: Derivation) -> Any:
-    """In UTC. The same arithmetic serves an array of doubles, and a term of SQL.
+    """The same arithmetic serves an array of doubles, and a term of SQL.
 
     The month is by Hinnant's "civil from days", in years that start in March.
     """
@@ -73,16 +76,11 @@ def tag_lists(array: pa.Array, name: str, separator: str | None) -> pa.Array:
     return pc.split_pattern(text, separator)
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, _LISTS)
-
-
-def items_of(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """All the items, as text or integers, and the row of each."""
-    items, lengths = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
+def items_of(lists: pa.Array) -> pa.Array:
+    """All the items, as text or integers."""
+    items = lists.flatten()
     items = items.dictionary_decode() if pa.types.is_dictionary(items.type) else items
-    kind = TYPES["integer" if kind_of(items.type) == "integer" else "text"]
-    return plain(items).cast(kind), np.repeat(np.arange(len(lists)), lengths)
+    return plain(items).cast(TYPES["integer" if kind_of(items.type) == "integer" else "text"])
 
 
 class Deriver:
@@ -93,31 +91,42 @@ class Deriver:
         for column in columns:
             if column.derived:
                 self._families.setdefault((column.origin, column.part == TAG), []).append(column)
+        self.unlisted: dict[str, int] = {}
+        """By column of tags, the rows of the last batch with a tag for which there is no flag."""
 
     def __call__(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+        self.unlisted = {}
         for (source, tagged), columns in self._families.items():
             hows = [column.derived for column in columns if column.derived]
-            array = arrays[source]
-            found = _flags(array, hows) if tagged else [_number(array, how) for how in hows]
+            if tagged:
+                *held, others = _tags_held(arrays[source], hows)
+                self.unlisted[source] = int(np.count_nonzero(others))
+                found = [
+                    pa.DictionaryArray.from_arrays(line.view(np.int8), _FLAGS, safe=False)
+                    for line in held
+                ]
+            else:
+                found = [_number(arrays[source], how) for how in hows]
             arrays |= zip((column.name for column in columns), found, strict=True)
         return arrays
 
 
-def _flags(array: pa.Array, hows: Sequence[Derivation]) -> list[pa.Array]:
+def _tags_held(array: pa.Array, hows: Sequence[Derivation]) -> Mask:
+    """Tags by rows. The last line is for any other tag."""
     coded = pa.types.is_dictionary(array.type)
-    values = array.dictionary if coded else array
-    items, rows = items_of(tag_lists(values, hows[0].source, hows[0].separator))
-    tags = pa.array([how.value for how in hows])
-    places = pc.index_in(items.cast(TYPES["text"]), tags.cast(TYPES["text"])).fill_null(len(tags))
-    held = np.zeros((len(tags) + 1, len(values) + 1), np.int8)
-    held[places.to_numpy(), rows] = 1
-    lines = (
-        held[:-1].take(array.indices.cast(pa.int64()).fill_null(-1).to_numpy(), 1)
-        if coded
-        else held[:-1, :-1]
-    )
-    return [pa.DictionaryArray.from_arrays(line, _FLAGS, safe=False) for line in lines]
+    lists = tag_lists(array.dictionary if coded else array, hows[0].source, hows[0].separator)
+    tags = pa.array([*(str(how.value) for how in hows), "", None], TYPES["text"])
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    held = np.zeros((len(tags) + 1, len(lists) + 1), bool)
+    starts = np.flatnonzero(np.diff(lengths.cumsum() // _TAGS_AT_ONCE)) + 1
+    for start, stop in pairwise([0, *starts, len(lists)]):
+        items = items_of(lists[start:stop]).cast(tags.type)
+        places = pc.index_in(items, tags).fill_null(len(tags)).to_numpy()
+        held[places, np.repeat(np.arange(start, stop), lengths[start:stop])] = True
+    held[len(hows)] = held[-1]  # The empty text and null, which had that place, are no tags.
+    rows = array.indices.cast(pa.int64()).fill_null(-1).to_numpy() if coded else None
+    return held[: len(hows) + 1, :-1] if rows is None else held[: len(hows) + 1].take(rows, 1)
 
 
 def _number(array: pa.Array, how: Derivation) -> pa.Array:
@@ -130,16 +139,27 @@ def _number(array: pa.Array, how: Derivation) -> pa.Array:
     if how.part == RANK:
         values = as_values(array, Column(how.source, NUMERIC, how.source_kind))
         return pc.index_in(values, pa.array(how.value).cast(values.type))
+    ticks = _on_the_clock(array, how).cast(pa.int64())
+    parts = date_part(ticks.fill_null(0).to_numpy().astype(np.float64), how)
+    return pa.array(parts.astype(np.int64), mask=ticks.is_null().to_numpy(False))
+
+
+def _on_the_clock(array: pa.Array, how: Derivation) -> pa.Array:
+    """Timestamps without a zone: as they were written, or as the clocks of `how.zone` show them."""
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    if array.type in (pa.string(), pa.large_string()):
+        array = without_zone(array)
     try:
-        ticks = as_values(array, Column(how.source, NUMERIC, "timestamp")).cast(pa.int64())
+        times = as_values(array, Column(how.source, NUMERIC, "timestamp"))
     except TallytreeError:
         raise TallytreeError(
             f"Column {how.source!r} holds values that are no dates. Text must be like "
-            "2026-01-31 or 2026-01-31 18:30, without a zone. Cast it in a query."
+            "2026-01-31 or 2026-01-31 18:30. Cast it in a query."
         ) from None
-    parts = date_part(ticks.fill_null(0).to_numpy().astype(np.float64), how)
-    return pa.array(parts.astype(np.int64), mask=ticks.is_null().to_numpy(False))
+    if not (how.zone and getattr(array.type, "tz", None)):
+        return times
+    with explained(f"Cannot read {how.source!r} in its time zone", "Cast it in a query."):
+        return pc.local_timestamp(times.cast(pa.timestamp("us", how.zone)))
 
 
 class Interval(NamedTuple):

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallytree.connectors.columns import is_list
+from tallytree.connectors.csv.readings import LOCAL_TIME
 from tallytree.encoding.columns import (
     AGE,
     CATEGORICAL,
@@ -21,7 +23,7 @@ from tallytree.encoding.columns import (
     as_values,
     kind_of,
 )
-from tallytree.encoding.derived import Deriver, is_list, items_of, tag_lists
+from tallytree.encoding.derived import Deriver, items_of, tag_lists
 from tallytree.errors import TallytreeError, listing, one_of
 
 log = logging.getLogger("tallytree")
@@ -34,6 +36,13 @@ QUIET = 1 / 4
 
 _SEPARATORS = "|;,"
 _EPOCH = date(1970, 1, 1)
+_ZONES = dict.fromkeys(["UTC", "Etc/UTC", "GMT", "+00:00"]) | {
+    "CET": "Europe/Brussels",
+    "MET": "Europe/Brussels",
+    "EET": "Europe/Athens",
+    "WET": "Europe/Lisbon",
+}
+"""UTC needs no converting. PostgreSQL would take the others for offsets without summer time."""
 
 
 def date_columns(column: Column, parts: Any, values: pa.Array) -> Iterator[Column]:
@@ -44,6 +53,8 @@ def date_columns(column: Column, parts: Any, values: pa.Array) -> Iterator[Colum
             f"dates names {column.name!r}, which holds no dates. Cast it in a query."
         )
     usual = ["weekday", "month" if column.kind == "date" else "hour"]
+    # A database's timestamp would have lost the offset that was written, so SQL asks for text.
+    kind, zone = "text" if column.reading == LOCAL_TIME else column.kind, _zone_of(values.type)
 
     def sampled(how: Derivation) -> np.ndarray:
         derive = Deriver([Column("\0", NUMERIC, "integer", derived=how)])
@@ -54,7 +65,7 @@ def date_columns(column: Column, parts: Any, values: pa.Array) -> Iterator[Colum
     ):
         part, _, given = str(asked).partition("=")
         one_of("A part of a date", part, [*PERIODS, AGE])
-        how = Derivation(column.name, column.kind, part, PERIODS[part][0] if part != AGE else 0)
+        how = Derivation(column.name, kind, part, PERIODS.get(part, [0])[0], zone=zone)
         name, start = f"{column.name}_{part}", _start(part, given) if given else None
         if part == AGE:
             day = int(-sampled(how).min(initial=0 if values.null_count == len(values) else 2**31))
@@ -65,12 +76,18 @@ def date_columns(column: Column, parts: Any, values: pa.Array) -> Iterator[Colum
                 start = _quietest(sampled(how), PERIODS[part])
             reason = f"the {part} of {column.name!r}"
             reason += ", as a ring" if start is None else f", counted from {start}"
+        reason += f", in {zone}" if zone else ""
         if start is None:
             yield Column(
                 name, CATEGORICAL, "integer", reason, True, order=(*PERIODS[part],), derived=how
             )
         else:
             yield Column(name, NUMERIC, "integer", reason, True, derived=replace(how, value=start))
+
+
+def _zone_of(kind: pa.DataType) -> str | None:
+    zone = getattr(kind, "tz", None)
+    return _ZONES.get(zone, zone) if zone else None
 
 
 def _start(part: str, given: str) -> int:
@@ -121,7 +138,7 @@ def tag_columns(column: Column, separator: Any, values: pa.Array) -> list[Column
         separator = next(used, _SEPARATORS[0])
     elif not isinstance(separator, str) or len(separator) != 1 or not separator.isprintable():
         raise TallytreeError(f"The separator of tags must be one character, not {separator!r}.")
-    items, _ = items_of(tag_lists(values, column.name, separator))
+    items = items_of(tag_lists(values, column.name, separator))
     tags = (
         _commonest(column, items, len(values)) if listed is None else _checked(listed, items.type)
     )

@@ -15,6 +15,7 @@ from tallytree.connectors import Piece, ReadOptions, Request, Source, open_sourc
 from tallytree.connectors.source import EMPTY_ROWS
 from tallytree.encoding.blocks import Chunk, Converter, pack
 from tallytree.encoding.codes import OTHER_CODE, Coding, translate
+from tallytree.encoding.columns import TAG
 from tallytree.encoding.planning import names_in
 from tallytree.encoding.scale import Scale, scale_columns
 from tallytree.errors import TallytreeError, listing, no_such
@@ -45,7 +46,10 @@ class Batch:
     """The columns that were asked for as they are."""
 
     unseen: Ints
-    """By categorical column, the rows with a value that the summary never met."""
+    """By categorical column, the rows with a value that the summary never met.
+
+    The first flag of a column of tags also counts the rows with a tag for which there is no flag.
+    """
 
     scale: Scale
     empty: Mask | None = None
@@ -73,6 +77,8 @@ class Coder:
     def __init__(self, leaves: Leaves) -> None:
         self._layout = leaves.layout
         self._codings = list(map(Coding, leaves.layout.values, leaves.pooled))
+        flags = [(c.origin, j) for j, c in enumerate(self._layout.categorical) if c.part == TAG]
+        self._first_flags = dict(reversed(flags))
 
     def __call__(self, chunk: Chunk, extra: pa.RecordBatch, empty: Mask | None) -> Batch:
         block, count = pack([replace(chunk, values=(), indices=())]), len(chunk)
@@ -85,6 +91,8 @@ class Coder:
                 unseen[j] = np.count_nonzero(
                     (codes[j, :count] == OTHER_CODE) > (empty is not None and empty)
                 )
+        for name, j in self._first_flags.items():
+            unseen[j] += chunk.unlisted[name]
         scale = self._layout.scale
         return Batch(_rows(scale, block.weight, codes, raw), extra, unseen, scale, empty)
 

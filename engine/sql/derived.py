@@ -1,11 +1,39 @@
 """Derived columns as expressions, by the formulas of `encoding.derived`."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tallytree.encoding.columns import INTERVAL, TAG, Derivation
 from tallytree.encoding.derived import date_part
 from tallytree.sql.dialects import Dialect
+
+
+class _Clock(NamedTuple):
+    microseconds: str
+    has_zone: str = "TRUE"
+
+
+_CLOCKS = {
+    "duckdb": _Clock(
+        "EPOCH_US(TIMEZONE({zone}, CAST({value} AS TIMESTAMPTZ)))",
+        "TYPEOF({value}) IN ('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ_NS')",
+    ),
+    "postgres": _Clock(
+        "EXTRACT(EPOCH FROM {value} AT TIME ZONE {zone}) * 1000000",
+        # Adding an interval turns a domain into the type that it is made from.
+        "PG_TYPEOF({value} + INTERVAL '0') = 'timestamptz'::regtype",
+    ),
+    "bigquery": _Clock("UNIX_MICROS(TIMESTAMP(DATETIME({value}, {zone})))"),
+    "databricks": _Clock(
+        "UNIX_MICROS(FROM_UTC_TIMESTAMP({value}, {zone}))", "TYPEOF({value}) = 'timestamp'"
+    ),
+    "snowflake": _Clock(
+        "DATE_PART(EPOCH_MICROSECOND, CAST(CONVERT_TIMEZONE({zone}, {value}) AS TIMESTAMP_NTZ))"
+    ),
+}
+"""By dialect, how a timestamp is read in a named zone, and whether it has a zone to convert."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +72,22 @@ def derived(value: str, how: Derivation, spelling: Dialect, number: Callable[[],
         cases = (f"WHEN {value} < {spelling.double(e)} THEN {i} " for i, e in enumerate(how.value))
         return f"CASE {''.join(cases)}WHEN {value} IS NOT NULL THEN {len(how.value)} END"
     if how.source_kind == "text":
-        value = f"CAST({value} AS TIMESTAMP)"
-    ticks = spelling.cast(spelling.instant(value, how.source_kind), "double")
-    return str(date_part(_Term(ticks, spelling), how).sql)
+        value = f"CAST(SUBSTR({value}, 1, 16) AS TIMESTAMP)"  # Up to the minute, without an offset.
+    ticks = spelling.instant(value, how.source_kind)
+    if how.zone:
+        ticks = _on_the_clock(value, ticks, how.zone, spelling)
+    return str(date_part(_Term(spelling.cast(ticks, "double"), spelling), how).sql)
+
+
+def _on_the_clock(value: str, ticks: str, zone: str, spelling: Dialect) -> str:
+    """The microseconds that the zone's clocks show. A timestamp without a zone stays as it is."""
+    clock = _CLOCKS[spelling.name]
+    if offset := re.fullmatch(r"([-+])(\d\d):?(\d\d)?", zone):
+        minutes = 60 * int(offset[2]) + int(offset[3] or 0)
+        local = f"{ticks} {offset[1]} {minutes * 60_000_000}"
+    else:
+        local = clock.microseconds.format(value=value, zone=spelling.text(zone))
+    return f"CASE WHEN {clock.has_zone.format(value=value)} THEN {local} ELSE {ticks} END"
 
 
 def _has_tag(value: str, how: Derivation, spelling: Dialect) -> str:

@@ -1,18 +1,22 @@
 """Dates, ratings and tags."""
 
 from collections import Counter
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import sqlglot
 from agreeing import labels_everywhere
 from hypothesis import given
 from hypothesis import strategies as st
 from long_runs import refused
+from peak import growth, needs_proc
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score as ari
 
@@ -212,3 +216,83 @@ def test_nanoseconds_with_a_zone_in_duckdb():
         connection.execute("SET TimeZone = 'Asia/Tokyo'").register("t", rows)
         found = connection.sql(model.to_sql("t")).order('"at"').project("cluster").fetchall()
     assert [label for (label,) in found] == model.predict(rows).tolist()
+
+
+@pytest.mark.parametrize(
+    ("zone", "clock"),
+    [
+        ("America/Los_Angeles", ZoneInfo("America/Los_Angeles")),
+        ("CET", ZoneInfo("Europe/Paris")),
+        ("-03:30", timezone(-timedelta(minutes=210))),
+    ],
+)
+def test_dates_are_read_in_the_columns_own_zone(postgres, tmp_path, zone, clock):
+    moments = [datetime(2026, 1, 1, tzinfo=UTC) + n * timedelta(minutes=1777) for n in range(300)]
+    local = [moment.astimezone(clock).replace(tzinfo=None) for moment in moments]
+    rows = pa.table({"at": pa.array(moments, pa.timestamp("us", zone))})
+    summary = tt.summarize(rows, dates={"at": ["weekday", "hour", "month"]})
+    for part, of in ("weekday", datetime.isoweekday), ("hour", lambda moment: moment.hour):
+        assert summary.value_counts(f"at_{part}") == Counter(map(of, local))
+    model = summary.cluster(6, "kmodes")
+    labels = labels_everywhere(model, rows, tmp_path, postgres).tolist()
+    for same in moments, local:
+        assert (
+            labels_everywhere(model, pa.table({"at": same}), tmp_path, postgres).tolist() == labels
+        )
+    for dialect in "bigquery", "databricks", "snowflake":
+        assert sqlglot.parse_one(model.to_sql("t", dialect), dialect)
+
+
+def test_a_shops_timestamps_give_the_segments_of_a_clean_copy(postgres, tmp_path):
+    night, times = shoppers(400)
+    times = times.astype("M8[s]").tolist()
+    written = [f"{own} {'-0400' if 3 < own.month < 11 else '-0500'}" for own in times]
+    american = [f"{own.month}/{own.day}/{own.year} {own.hour}:{own:%M}" for own in times]
+    clean = tt.summarize(rows := pa.table({"at": times}), dates={"at": "hour"}).cluster(2)
+    assert ari(night, expected := clean.predict(rows)) == 1
+    for texts in american, [f"{own} UTC" for own in times], written:
+        (path := tmp_path / "orders.csv").write_text("\n".join(["at", *texts]))
+        model = tt.summarize(path, dates={"at": "hour"}).cluster(2)
+        assert model.names == clean.names and (model.predict(path) == expected).all()
+    model.assign(path, tmp_path / "labels.parquet", keep=["at"])
+    assert pq.read_table(tmp_path / "labels.parquet")["at"].to_pylist() == written
+    as_text = pa.table({"at": written})
+    for own in model, tt.summarize(as_text, dates={"at": "hour"}).cluster(2):
+        assert (labels_everywhere(own, as_text, tmp_path, postgres) == expected).all()
+    # As a timestamp, the column has lost its offsets, and the query must not pass over that.
+    with duckdb.connect() as connection, pytest.raises(duckdb.BinderException):
+        connection.execute('CREATE TABLE t AS SELECT now() AS "at"').sql(model.to_sql("t"))
+
+
+@given(st.lists(st.none() | st.lists(st.sampled_from(["a", "b", "c", "", None]))), st.booleans())
+def test_flags_and_unlisted_tags_are_those_of_sets(lists, as_text):
+    sets = [{*filter(None, own or ())} for own in lists]
+    rows = pa.array(lists, pa.list_(pa.string()))
+    if as_text:
+        texts = [(own and "|".join(tag or "" for tag in own)) or None for own in lists]
+        rows = pa.array(texts, pa.string()).dictionary_encode()
+    hows = {tag: Derivation("l", "text", "tag", tag, "|" if as_text else None) for tag in "ab"}
+    derive = Deriver([Column(tag, "categorical", "boolean", derived=hows[tag]) for tag in hows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tallytree.encoding.derived._TAGS_AT_ONCE", 3)
+        found = derive(pa.record_batch({"l": rows}))
+    assert all(found[tag].to_pylist() == [tag in own for own in sets] for tag in "ab")
+    assert derive.unlisted == {"l": sum("c" in own for own in sets)}
+
+
+def test_assign_counts_the_rows_with_new_tags(tmp_path):
+    lists = [[*own, "in every row"] for own in baskets(300)[1]]
+    model = tt.summarize(rows := pa.table({"owns": lists})).cluster(3)
+    assert not model.assign(rows, tmp_path / "a.parquet").unseen
+    later = pa.table({"owns": [[*own, "new", "newer"] for own in lists[:120]] + lists[120:]})
+    assert [*model.assign(later, tmp_path / "b.parquet").unseen.values()] == [120]
+
+
+@needs_proc
+@pytest.mark.slow
+def test_long_lists_fit_in_memory(tmp_path):
+    items = np.random.default_rng(0).integers(150, size=140_000 * 200)
+    rows = pa.table({"l": pa.ListArray.from_arrays(np.arange(140_001) * 200, items)})
+    pq.write_table(rows, tmp_path / "large.parquet")
+    pq.write_table(rows[:500], tmp_path / "small.parquet")
+    assert growth("tt.summarize('small.parquet')", "tt.summarize('large.parquet')", tmp_path) < 250
