@@ -5,6 +5,7 @@ from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pytest
+from peak import growth, needs_proc
 from source_reading import read, refused
 
 from tallytree.connectors.csv import workbook
@@ -99,3 +100,20 @@ def test_a_sheet_past_the_limit_is_refused_before_it_is_loaded(saved, monkeypatc
 
 def test_an_empty_sheet_has_no_rows(saved):
     assert read(saved()) == {"column0": []}
+
+
+@needs_proc
+@pytest.mark.slow
+def test_a_sheet_takes_the_memory_that_its_limit_assumes(saved, tmp_path):
+    """With a quarter of the cells that are allowed."""
+    row = b"<row>" + b'<c t="inlineStr"><is><t>word</t></is></c><c><v>1.5</v></c>' * 5 + b"</row>"
+    sheet = b"<worksheet><sheetData>%b</sheetData></worksheet>" % (row * 100_000)
+    with (
+        zipfile.ZipFile(saved(["a"], [1.5])) as small,
+        zipfile.ZipFile(tmp_path / "large.xlsx", "w") as large,
+    ):
+        for name in small.namelist():
+            large.writestr(name, sheet if "worksheets/" in name else small.read(name))
+    job = "assert tt.connectors.open_source({!r}, header=False).rows == {}".format
+    before = "import tallytree.connectors\n" + job("a.xlsx", 2)
+    assert growth(before, job("large.xlsx", workbook.MOST_CELLS // 40), tmp_path) < 130
