@@ -1,8 +1,10 @@
 """The values of derived columns: parts of a date, flags for tags, intervals, and ranks."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +37,8 @@ HUGE = 1e140
 
 _FLAGS = pa.array([False, True])
 _TAGS_AT_ONCE = 1 << 18
+_YEAR_2038, _FOUR_CENTURIES = (days * 86_400_000_000 for days in (24_837, 146_097))
+"""In microseconds. The calendar repeats after four centuries."""
 
 
 def date_part(microseconds: Any, how: Derivation) -> Any:
@@ -159,7 +163,22 @@ def _on_the_clock(array: pa.Array, how: Derivation) -> pa.Array:
     if not (how.zone and getattr(array.type, "tz", None)):
         return times
     with explained(f"Cannot read {how.source!r} in its time zone", "Cast it in a query."):
-        return pc.local_timestamp(times.cast(pa.timestamp("us", how.zone)))
+        local = pc.local_timestamp(times.cast(pa.timestamp("us", how.zone)))
+    late = pc.greater_equal(times.cast(pa.int64()), _YEAR_2038).fill_null(False)
+    if not late.true_count or how.zone[0] in "+-":
+        return local
+    return pc.replace_with_mask(local, late, _with_summer_time(times.filter(late), how.zone))
+
+
+def _with_summer_time(times: pa.Array, zone: str) -> pa.Array:
+    """Arrow knows none after 2037, and databases do. Clocks change only on the half hour."""
+    ticks = times.cast(pa.int64()).to_numpy()
+    in_cycle = (ticks - _YEAR_2038) % _FOUR_CENTURIES + _YEAR_2038
+    halves, places = np.unique(in_cycle // 1_800_000_000, return_inverse=True)
+    offsets = [
+        datetime.fromtimestamp(1800 * n, ZoneInfo(zone)).utcoffset() for n in halves.tolist()
+    ]
+    return pc.add(times, pa.array(offsets, pa.duration("us")).take(places))
 
 
 class Interval(NamedTuple):

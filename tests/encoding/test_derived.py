@@ -228,6 +228,9 @@ def test_nanoseconds_with_a_zone_in_duckdb():
 )
 def test_dates_are_read_in_the_columns_own_zone(postgres, tmp_path, zone, clock):
     moments = [datetime(2026, 1, 1, tzinfo=UTC) + n * timedelta(minutes=1777) for n in range(300)]
+    moments += [
+        datetime(year, month, 1, 7, tzinfo=UTC) for year in (2045, 9999) for month in (1, 7)
+    ]
     local = [moment.astimezone(clock).replace(tzinfo=None) for moment in moments]
     rows = pa.table({"at": pa.array(moments, pa.timestamp("us", zone))})
     summary = tt.summarize(rows, dates={"at": ["weekday", "hour", "month"]})
