@@ -37,6 +37,9 @@ _CURRENCY = (
 _BEFORE, _AFTER = rf"(?:{_SYMBOL})\pZ?|(?:{_CURRENCY})\pZ", rf"\pZ?(?:{_SYMBOL})|\pZ(?:{_CURRENCY})"
 _SIGNED = rf"^([-+(\x{{2212}}]?)(?:{_BEFORE})|(?:{_AFTER})(\)?)$"
 
+ANY_AMOUNT = rf".*({_SYMBOL}|{_CURRENCY}).*"
+"""Matches text with a currency or percent sign in it."""
+
 
 def _matches(values: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(values, f"^(?:{pattern})$")

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallytree.connectors.csv.evidence import Evidence
-from tallytree.connectors.csv.readings import POINT, all_match, are_markers
+from tallytree.connectors.csv.readings import ANY_AMOUNT, POINT, all_match, are_markers
 from tallytree.connectors.csv.times import ISO_DAY
 from tallytree.connectors.duckdb.database import Connection
 from tallytree.connectors.table_names import identifier
@@ -73,13 +73,13 @@ class Key:
         self.long_integers |= bool(pc.match_substring_regex(values, _PAST_64_BITS).true_count)
 
     def _add_text(self, values: pa.Array) -> None:
-        """Text stays text, but for dates in ISO form and the markers of no answer."""
+        """Text stays text, but for ISO dates, amounts with a sign, and markers of no answer."""
         values = pc.replace_substring(values, "\\\\", "\\")
         if not len(words := values.filter(pc.invert(are_markers(values)))):
             self.evidence.add(values)
             return
         self.words, self.word = self.words + len(words), self.word or words[0].as_py()
-        if all_match(words, f"{ISO_DAY}.*"):
+        if all_match(words, f"{ISO_DAY}.*|{ANY_AMOUNT}"):
             self.evidence.add(values)
         else:
             self.evidence.possible.clear()

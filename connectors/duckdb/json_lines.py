@@ -54,7 +54,7 @@ class _JsonFile(TextPart):
             f"Column {name!r} is mostly numbers, but is read as text because {self.key!r} has "
             f"{key.word[:40]!r} in it."
             for name, key in self._keys.items()
-            if key.numbers >= 9 * key.words > 0
+            if key.numbers >= 9 * key.words > 0 and not key.evidence.possible
         ]
         if self.rows and not self._keys:
             raise TallytreeError(f"The objects in {self.key!r} have no keys. Give a table's rows.")

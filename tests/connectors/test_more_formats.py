@@ -1,10 +1,12 @@
 """JSON lines, Excel, Arrow, ORC, SQLite, lazy frames and functions give what Parquet gives."""
 
 import gzip
+import json
 import sqlite3
 from contextlib import closing
 from datetime import datetime
 
+import numpy as np
 import openpyxl
 import polars as pl
 import pyarrow as pa
@@ -170,3 +172,21 @@ def test_orc_timestamps_of_any_year_and_any_precision(tmp_path):
     ticks = pa.table({"at": pa.array([10**18 + 1, 10**18 + 2], pa.timestamp("ns"))})
     pyarrow.orc.write_table(ticks, tmp_path / "c.orc")
     assert read(tmp_path / "c.orc") == ticks.to_pydict()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.jsonl"])
+def test_marks_of_no_answer_and_currencies_give_the_segments_of_a_clean_copy(name, tmp_path):
+    rng = np.random.default_rng(0)
+    income, spend = rng.normal(1000 * rng.integers(1, 4, 500), 100, (2, 500)).round(2).tolist()
+    marks = rng.choice(["", ".", ".a", "#NULL!"], 500, p=[0.85, 0.05, 0.05, 0.05]).tolist()
+    clean = pa.table({"income": pa.array(income, mask=np.array(marks) != ""), "spend": spend})
+    rows = [(m or a, f"USD {b:,.2f}") for m, a, b in zip(marks, income, spend, strict=True)]
+    if (path := tmp_path / name).suffix == ".xlsx":
+        workbook(path, one=[clean.column_names, *rows])
+    elif path.suffix == ".csv":
+        path.write_text("income,spend\n" + "".join(f'{a},"{b}"\n' for a, b in rows))
+    else:
+        path.write_text("\n".join(json.dumps({"income": a, "spend": b}) for a, b in rows))
+    assert read(path) == clean.to_pydict()
+    found, expected = (tt.summarize(own).cluster(3, starts=1).predict(own) for own in (path, clean))
+    assert found.tolist() == expected.tolist()
