@@ -20,7 +20,9 @@ MONTHS_FIRST = "%m/%d/%Y", "%m-%d-%Y"
 
 def to_date(formats: Collection[str], values: pa.Array) -> pa.Array:
     days = pc.coalesce(*(pc.strptime(values, form, "s", error_is_null=True) for form in formats))
-    if days.null_count > values.null_count:
+    # Older versions of Arrow make 2 March of 30 February.
+    rolled = pc.and_(pc.less(pc.day(days), 4), pc.match_substring_regex(values, r"\b(29|3[01])\b"))
+    if days.null_count > values.null_count or rolled.true_count:
         raise pa.ArrowInvalid("some are no dates")
     return days.cast(pa.date32())
 
