@@ -19,7 +19,13 @@ from tallytree.connectors.arrow.tables import (
 )
 from tallytree.connectors.databases.connections import is_postgres
 from tallytree.connectors.failures import explained, reaching
-from tallytree.connectors.files.discovery import absolute, find_files, log_format, scopes_of
+from tallytree.connectors.files.discovery import (
+    absolute,
+    find_files,
+    is_iceberg_metadata,
+    log_format,
+    scopes_of,
+)
 from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.files.parquet import ParquetPart
 from tallytree.connectors.files.parts import FilePart, FileSource
@@ -126,7 +132,7 @@ def _identified(source: Any) -> tuple[str, Any, str]:
     if name:
         with reaching(repr(name)) if is_remote(name) else suppress(OSError):
             place = absolute(name)
-            kind = "Iceberg" if name.endswith(".metadata.json") else log_format(place)
+            kind = "Iceberg" if is_iceberg_metadata(name) else log_format(place)
             if kind in ("Delta", "Iceberg"):
                 return kind, str(place), repr(name)
     first, *others = files = find_files(names)
@@ -192,10 +198,12 @@ def _open_files(files: Sequence[DataFile], label: str, options: ReadOptions) -> 
         text = CsvOptions(options.get("encoding"), options.get("delimiter"), options.get("header"))
         sheet = partial(SheetPart, sheet=options.get("sheet"))
         return CsvSource(files, label, text, sheet if kind == "Excel" else CsvPart)
-    part: type[FilePart] = ParquetPart
     if kind == "JSON":
-        from tallytree.connectors.duckdb.json_lines import JsonPart as part
-    elif kind == "Arrow":
+        from tallytree.connectors.duckdb.json_lines import JsonSource
+
+        return JsonSource(files, label)
+    part: type[FilePart] = ParquetPart
+    if kind == "Arrow":
         from tallytree.connectors.files.arrow_ipc import ArrowPart as part
     elif kind == "ORC":
         from tallytree.connectors.files.orc import OrcPart as part

@@ -26,7 +26,7 @@ from tallytree.label.identity import Carried
 from tallytree.label.labeller import Labeller
 from tallytree.label.profiling import with_profiled
 from tallytree.label.refinement import refined_by_method
-from tallytree.label.rows import ScanOptions, scanning_for
+from tallytree.label.rows import ScanOptions, scanning_for, unseen_by_column
 from tallytree.leaves.reduced import as_counts, centres_table
 from tallytree.runtime.arrays import Floats, Labels
 from tallytree.runtime.atomic import locked
@@ -251,9 +251,7 @@ class Model:
             ):
                 labels.append(more)
                 unseen += new
-        _tell_of_unseen(
-            {c.name: int(n) for c, n in zip(active.layout.categorical, unseen, strict=True) if n}
-        )
+        _tell_of_unseen(unseen_by_column(active, unseen))
         return np.concatenate(labels)
 
     @checks_keywords

@@ -12,6 +12,7 @@ from tallytree.connectors.csv.readings import (
     DAY_OR_MONTH_FIRST,
     DURATION,
     INTEGER,
+    LOCAL_TIME,
     POINT,
     READINGS,
     TEXT,
@@ -46,6 +47,9 @@ class Evidence:
     typed: set[str] = field(default_factory=set)
     """The readings of those values that the file itself knows to be of a type."""
 
+    any_offset: bool = False
+    """Whether some timestamp is not in UTC."""
+
     any_comma: bool = False
     only_thousands: bool = True
     """Whether every value with a comma is like 1,234."""
@@ -77,6 +81,8 @@ class Evidence:
             self.possible &= {INTEGER, *_DECIMALS}
         else:
             self.possible = {name for name in self.possible if READINGS[name].fits(plain)}
+            if LOCAL_TIME in self.possible:
+                self.any_offset |= not all_match(plain, r".*(Z|UTC|GMT|[-+]00(:?00)?)")
             first = next((READINGS[name] for name in READINGS if name in self.possible), None)
             if self.exact and first and not pa.types.is_temporal(first.type):
                 usual = pc.replace_substring_regex(pc.ascii_lower(plain), r"\.0$", "")

@@ -16,6 +16,9 @@ from tallytree.connectors.csv import times
 
 TEXT, INTEGER, POINT, COMMA = "text", "integer", "decimal point", "decimal comma"
 DATE, DURATION, LOCAL_TIME = "date", "duration", "local time"
+WRITTEN_HOUR = "written hour"
+"""Asks for LOCAL_TIME where some offset is not zero, and otherwise changes nothing."""
+
 DAY_OR_MONTH_FIRST = {"day first", "month first"}, {"day first, timed", "month first, timed"}
 
 MARKERS = (

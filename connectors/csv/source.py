@@ -5,7 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 import pyarrow as pa
 
 from tallytree.connectors.csv.evidence import Evidence
-from tallytree.connectors.csv.readings import READINGS, TEXT, converted, type_of
+from tallytree.connectors.csv.readings import (
+    LOCAL_TIME,
+    READINGS,
+    TEXT,
+    WRITTEN_HOUR,
+    converted,
+    type_of,
+)
 from tallytree.connectors.files.parts import FilePart, FileSource
 
 _WRITTEN = "\0as written: "
@@ -69,6 +76,11 @@ class TextSource(FileSource):
         self.schema = pa.schema([field for field in self.schema if not field.name.startswith("\0")])
 
     def read_as(self, readings: Mapping[str, str]) -> None:
+        offset = {name for name, own in self._evidence.items() if own.any_offset}
+        readings = {
+            name: LOCAL_TIME if reading == WRITTEN_HOUR and name in offset else reading
+            for name, reading in readings.items()
+        }
         changed = {
             name: reading
             for name, reading in readings.items()

@@ -28,7 +28,7 @@ _SURVEYED_BYTES = 2 << 20
 """At once. Parsed, they take many times as much."""
 
 
-class _JsonFile(TextPart):
+class JsonPart(TextPart):
     def __init__(self, found: DataFile, evidence: Mapping[str, Evidence]) -> None:
         super().__init__(found)
         # DuckDB does not read past a byte order mark.
@@ -129,7 +129,7 @@ class _JsonFile(TextPart):
 class JsonSource(TextSource):
     def __init__(self, files: Sequence[DataFile], label: str) -> None:
         evidence: dict[str, Evidence] = defaultdict(Evidence)
-        super().__init__([_JsonFile(file, evidence) for file in files], label, evidence)
+        super().__init__([JsonPart(file, evidence) for file in files], label, evidence)
 
 
 def _first_mark(path: str, compression: str | None) -> bytes:
@@ -144,13 +144,3 @@ def _first_mark(path: str, compression: str | None) -> bytes:
 def _wraps_rows(types: list[str]) -> bool:
     listed = any(kind.endswith((")[]", "[][]")) for kind in types)
     return listed or all(kind.startswith(("STRUCT", "MAP")) for kind in types)
-
-
-class JsonPart(_JsonFile):
-    """A file whose types follow from its own values alone."""
-
-    def __init__(self, found: DataFile) -> None:
-        evidence: dict[str, Evidence] = defaultdict(Evidence)
-        super().__init__(found, evidence)
-        self.settle({name: own.choose((), "").reading or "text" for name, own in evidence.items()})
-        self.schema = pa.schema(map(self.schema.field, self.types))

@@ -32,6 +32,10 @@ _MIRRORED = str.maketrans("<>", "><")
 _CHANGING = exp.Rand, exp.Uuid, exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp
 
 
+class _Time(str):
+    """The text of a constant such as DATE '2026-01-03', which the text 2026-1-3 also equals."""
+
+
 class Comparison(NamedTuple):
     term: str
     sign: str
@@ -99,7 +103,8 @@ def comparisons(tree: exp.Expr) -> Iterator[Comparison]:
 def _constant(node: exp.Expr) -> Any:
     if isinstance(node, exp.Cast) and node.this.is_string:  # As in DATE '2026-01-31'.
         whole = node.is_type("timestamp", "timestampntz") or len(node.this.name) == 10
-        return node.this.name if whole and node.is_type(*exp.DataType.TEMPORAL_TYPES) else None
+        timed = whole and node.is_type(*exp.DataType.TEMPORAL_TYPES)
+        return _Time(node.this.name) if timed else None
     return node.to_py() if node.is_string or node.is_number else None
 
 
@@ -117,7 +122,7 @@ def typed(tree: exp.Expr, schema: pa.Schema) -> list[Comparison]:
             found.append(Comparison(name, sign, values))
         elif given <= {int, Decimal} and pa.types.is_float64(kind):
             found.append(Comparison(name, sign, tuple(map(float, values))))
-        elif given == {str} and timed:
+        elif given <= {str, _Time} and timed:
             with suppress(pa.ArrowException, ValueError):
                 found.append(Comparison(name, sign, tuple(pa.array(values).cast(kind).to_pylist())))
     return found

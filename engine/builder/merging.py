@@ -29,7 +29,7 @@ from tallytree.tree.tally import Totals
 _CURES: dict[str | None, str] = {
     TAG: "Summarize each with the same list, as in tags={'owns': ['car', 'boat']}.",
     **dict.fromkeys(
-        [AGE, *PERIODS], "Give each the same dates, such as 'hour=4' or 'age=2026-12-31'."
+        [AGE, *PERIODS], "Give each the same zone and dates, such as 'hour=4' or 'age=2026-12-31'."
     ),
 }
 _FAMILIES = dict.fromkeys(("integer", "unsigned", "float"), "numbers")
@@ -94,6 +94,7 @@ def _check_same_columns(plan: Plan, other: Plan) -> None:
         {
             c.name: (c.role if c.role == NUMERIC else f"{c.role} {_FAMILIES.get(c.kind, c.kind)}")
             + (f" ({c.reason})" if c.derived and c.role == NUMERIC else "")
+            + (f" in {c.derived.zone}" if c.derived and c.derived.zone else "")
             for c in p.columns
             if c.role != LEFT_OUT
         }

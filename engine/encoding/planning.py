@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tallytree.connectors import Request, Source
 from tallytree.connectors.columns import refuse_duplicates, value_type
+from tallytree.connectors.csv.readings import WRITTEN_HOUR
 from tallytree.encoding.blocks import Converter, pack
 from tallytree.encoding.columns import (
     CATEGORICAL,
@@ -92,6 +93,7 @@ def make_plan(
     if columns is not None:
         reasons = dict.fromkeys({*known} - named, _NOT_CHOSEN) | reasons
     roles = dict.fromkeys(as_text, CATEGORICAL) | dict.fromkeys(as_number, NUMERIC)
+    source.read_as(dict.fromkeys(parts, WRITTEN_HOUR))
     source.read_as(dict.fromkeys([*source.respelt(as_text), *separators], "text"))
     fields = [field for field in source.schema if field.name not in reasons]
     _check_width(len(fields), source)

@@ -18,7 +18,7 @@ from tallytree.label.folder import part_name, replacing_folder
 from tallytree.label.identity import Carried
 from tallytree.label.labeller import Labeller
 from tallytree.label.outliers import Outliers
-from tallytree.label.rows import Batch, labelling_request, scan
+from tallytree.label.rows import Batch, labelling_request, scan, unseen_by_column
 from tallytree.leaves.reduced import free_name
 from tallytree.runtime.arrays import Ints
 from tallytree.runtime.atomic import StrPath
@@ -191,7 +191,4 @@ def _labelled(
 
 def _report(segments: Segments, totals: Ints, column: str) -> Assigned:
     rows, unlabelled, *unseen = totals.tolist()
-    categorical = segments.active.layout.categorical
-    return Assigned(
-        rows, unlabelled, {c.name: n for c, n in zip(categorical, unseen, strict=True) if n}, column
-    )
+    return Assigned(rows, unlabelled, unseen_by_column(segments.active, unseen), column)

@@ -97,6 +97,12 @@ class Coder:
         return Batch(_rows(scale, block.weight, codes, raw), extra, unseen, scale, empty)
 
 
+def unseen_by_column(leaves: Leaves, counts: Iterable[int]) -> dict[str, int]:
+    """From sums of `Batch.unseen`. Tags are counted under the column that holds them."""
+    pairs = zip(leaves.layout.categorical, counts, strict=True)
+    return {c.origin if c.part == TAG else c.name: int(n) for c, n in pairs if n}
+
+
 def labelling_request(
     leaves: Leaves, source: Source, extra: Sequence[str], every_row: bool = True
 ) -> Request:

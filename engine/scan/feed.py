@@ -1,6 +1,6 @@
 """The pipeline from pieces to a builder: readers, then packing and routing, then the tally."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 
 import pyarrow as pa
@@ -13,8 +13,8 @@ from tallytree.encoding.codes import Coding
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import read
 
-Count = Callable[[Piece, int], None]
-"""Told of rows, in row order, before the builder takes them in."""
+Count = Callable[[Piece, int, Mapping[str, int]], None]
+"""Told of rows and their `Chunk.unlisted`, in row order, before the builder takes them in."""
 
 
 def feed(
@@ -34,7 +34,7 @@ def feed(
 
     def chunks(stream: Iterator[tuple[Piece, Chunk]]) -> Iterator[Chunk]:
         for piece, chunk in stream:
-            count(piece, len(chunk))
+            count(piece, len(chunk), chunk.unlisted)
             yield chunk
 
     def prepare(job: tuple[int, list[Chunk]]) -> tuple[Arrival, Routed | None]:

@@ -4,8 +4,8 @@ The ranges depend on the source alone and a task changes nothing outside itself.
 the same for any number of workers, and a task that is run again counts no row twice.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, wait
 from contextlib import closing
 from itertools import islice
@@ -101,9 +101,9 @@ def build_remotely(
     with closing(in_order(executor, _build_range, jobs)) as results:
         for result in results:
             if result:
-                (taken, *_), (packed, rows) = result
+                (taken, *_), (packed, rows, unlisted) = result
                 for piece, piece_rows in zip(taken, rows, strict=True):
-                    count(piece, piece_rows)
+                    count(piece, piece_rows, unlisted if piece is taken[0] else {})
                 absorb(
                     builder, builder_from(envelope.from_bytes(packed), settings, plan), thread_pool
                 )
@@ -112,15 +112,16 @@ def build_remotely(
 
 def _build_range(
     pieces: list[Piece], plan: Plan, request: Request, settings: Settings
-) -> tuple[bytes, list[int]]:
-    """Runs on a worker's one thread. Gives the range's builder, and the rows of each piece."""
-    rows = dict.fromkeys(map(id, pieces), 0)
+) -> tuple[bytes, list[int], Counter[str]]:
+    """Runs on a worker's one thread. Gives the range's builder, and what `Count` is told."""
+    rows, unlisted = dict.fromkeys(map(id, pieces), 0), Counter[str]()
 
-    def count(piece: Piece, more: int) -> None:
+    def count(piece: Piece, more: int, tagged: Mapping[str, int]) -> None:
         rows[id(piece)] += more
+        unlisted.update(tagged)
 
     builder = SummaryBuilder.empty(settings, plan)
     with ThreadPool(1) as thread_pool:
         deque(feed(builder, pieces, request, count, thread_pool), maxlen=0)
         builder = builder.finished(thread_pool)
-    return envelope.to_bytes(builder_record(builder)), list(rows.values())
+    return envelope.to_bytes(builder_record(builder)), list(rows.values()), unlisted

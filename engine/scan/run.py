@@ -1,7 +1,8 @@
 """One run that adds a source's new rows to a summary, from the start or from a checkpoint."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
@@ -121,6 +122,7 @@ class Run:
             return self._state
         total, thread_pool = self._total, self._thread_pool
         owners: dict[int, int] = {}
+        unlisted = Counter[str]()
 
         def pieces() -> Iterator[Piece]:
             first = int(np.flatnonzero(self._read).max(initial=0))
@@ -129,8 +131,9 @@ class Run:
                     owners[id(piece)] = index
                     yield piece
 
-        def count(piece: Piece, rows: int) -> None:
+        def count(piece: Piece, rows: int, tagged: Mapping[str, int]) -> None:
             self._read[owners[id(piece)]] += rows
+            unlisted.update(tagged)
 
         job = self._builder, pieces(), self._request, count, thread_pool
         steps = (
@@ -144,6 +147,13 @@ class Run:
                     between_blocks(self)
         if progress:
             progress(int(self._read.sum()), int(self._read.sum()))
+        for name, rows in (+unlisted).items() if self._state.n_rows else ():
+            log.warning(
+                "%s of the new rows have tags in %r that the summary does not count. To count "
+                "them, summarize anew.",
+                f"{rows:,}",
+                name,
+            )
 
         # A part without identity gets one here, so that a merge can tell a summary from itself.
         records = [

@@ -68,3 +68,15 @@ def test_empty_objects_that_mark_folders(s3):
     for name in "x", "x/", "x/*/*.parquet", "x/day=1":
         assert read(f"{s3}/{name}") == {"n": [1, 2], "day": ["1", "1"]}
     assert read(f"{s3}/lake") == {"n": [2]}
+
+
+@pytest.mark.parametrize("where", ["day = date '2024-01-03'", "day IN (date '2024-01-03')"])
+def test_a_date_equals_text_that_spells_it_in_another_way(tmp_path, where):
+    from deltalake import write_deltalake
+
+    table = pa.table({"n": [1, 2], "day": ["2024-1-3", "2024-1-4"]})
+    pq.write_to_dataset(table, tmp_path / "folders", partition_cols=["day"])
+    pq.write_table(table, tmp_path / "file.parquet")
+    write_deltalake(tmp_path / "delta", table, partition_by=["day"])
+    for name in "folders", "file.parquet", "delta":
+        assert read(tmp_path / name, ["n"], where=where) == {"n": [1]}

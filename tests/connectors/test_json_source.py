@@ -17,17 +17,12 @@ from source_reading import read, refused
 
 import tallytree as tt
 from tallytree.connectors.duckdb import json_lines
-from tallytree.connectors.files.discovery import find_files
 
 
 def saved(path, **columns):
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
-
-
-def opened(path):
-    return json_lines.JsonSource(find_files([path]), "the files")
 
 
 def test_keys_come_out_as_they_went_in(tmp_path):
@@ -38,6 +33,7 @@ def test_keys_come_out_as_they_went_in(tmp_path):
         "at": [f"2026-01-31T10:00:00.{n:09}Z" for n in range(200)],
         "padded": [f"{n:05}" for n in range(200)],
         "digits": [str(n) for n in range(200)],
+        "shop": [f"2026-01-31 10:00:00 -0{n % 9}00" for n in range(200)],
         "clock": [f"10:{n % 60:02}:00.5" for n in range(200)],
     }
     path = saved(tmp_path / "a.jsonl", plan=["a", "b"] * 100, **keys)
@@ -67,7 +63,7 @@ def test_the_types_that_all_values_allow(tmp_path):
     }
     path = saved(tmp_path / "a.jsonl", **{name: own for name, (own, _) in columns.items()})
     expected = {name: values for name, (_, values) in columns.items()}
-    assert read(path) == read(opened(path), batch_rows=2) == expected
+    assert read(path) == read(path, batch_rows=2) == expected
 
 
 @given(st.data())
@@ -95,14 +91,15 @@ def test_files_agree_on_types_and_follow_the_summary(tmp_path):
         tmp_path / "a.jsonl", size=[1, "big", "N/A"] * 40, spend=[1.5, 2.5, 9] * 40, l=[[1]] * 120
     )
     later = saved(tmp_path / "b.jsonl", size=[1, "N/A"], spend=["N/A"] * 2, l=[None] * 2)
-    found = read(opened(tmp_path))
+    found = read(tmp_path)
     assert [values[-2:] for values in found.values()] == [["1", "N/A"], [None] * 2, [None] * 2]
-    summary = tt.summarize(opened(tmp_path / "a.jsonl")).update(opened(later))
+    summary = tt.summarize(tmp_path / "a.jsonl").update(later)
     assert summary.value_counts("size") == {"1": 41, "big": 40, "N/A": 41}
 
 
-def test_a_word_among_numbers_is_pointed_out(tmp_path):
-    (note,) = opened(saved(tmp_path / "a.jsonl", spend=[*range(20), "about 3"])).notes
+def test_a_word_among_numbers_is_pointed_out(tmp_path, caplog):
+    read(saved(tmp_path / "a.jsonl", spend=[*range(20), "about 3"]))
+    (note,) = caplog.messages
     assert "'spend'" in note and "'about 3'" in note
 
 

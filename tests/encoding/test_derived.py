@@ -1,6 +1,7 @@
 """Dates, ratings and tags."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
@@ -253,7 +254,8 @@ def test_a_shops_timestamps_give_the_segments_of_a_clean_copy(postgres, tmp_path
     american = [f"{own.month}/{own.day}/{own.year} {own.hour}:{own:%M}" for own in times]
     clean = tt.summarize(rows := pa.table({"at": times}), dates={"at": "hour"}).cluster(2)
     assert ari(night, expected := clean.predict(rows)) == 1
-    for texts in american, [f"{own} UTC" for own in times], written:
+    iso = [text.replace(" -", "-") for text in written]
+    for texts in american, [f"{own} UTC" for own in times], iso, written:
         (path := tmp_path / "orders.csv").write_text("\n".join(["at", *texts]))
         model = tt.summarize(path, dates={"at": "hour"}).cluster(2)
         assert model.names == clean.names and (model.predict(path) == expected).all()
@@ -288,7 +290,7 @@ def test_assign_counts_the_rows_with_new_tags(tmp_path):
     model = tt.summarize(rows := pa.table({"owns": lists})).cluster(3)
     assert not model.assign(rows, tmp_path / "a.parquet").unseen
     later = pa.table({"owns": [[*own, "new", "newer"] for own in lists[:120]] + lists[120:]})
-    assert [*model.assign(later, tmp_path / "b.parquet").unseen.values()] == [120]
+    assert model.assign(later, tmp_path / "b.parquet").unseen == {"owns": 120}
 
 
 @needs_proc
@@ -299,3 +301,30 @@ def test_long_lists_fit_in_memory(tmp_path):
     pq.write_table(rows, tmp_path / "large.parquet")
     pq.write_table(rows[:500], tmp_path / "small.parquet")
     assert growth("tt.summarize('small.parquet')", "tt.summarize('large.parquet')", tmp_path) < 250
+
+
+@pytest.mark.parametrize("workers", [False, True])
+def test_an_update_tells_of_new_tags(tmp_path, caplog, workers):
+    lists = baskets(300)[1]
+    summary = tt.summarize(pa.table({"owns": lists})).update(pa.table({"owns": lists[:9]}))
+    assert not caplog.text
+    pq.write_table(pa.table({"owns": [[*own, "new"] for own in lists]}), tmp_path / "a.parquet")
+    with ThreadPoolExecutor(1) as executor:
+        summary.update(tmp_path / "a.parquet", executor=executor if workers else None)
+    assert "300 of the new rows have tags in 'owns'" in caplog.text
+
+
+def test_weekdays_of_two_zones_are_not_merged():
+    zones = (pa.timestamp("us", zone) for zone in ("UTC", "Asia/Tokyo"))
+    tables = (pa.table({"at": pa.array(shoppers(200)[1], zone)}) for zone in zones)
+    with refused("Asia/Tokyo"):
+        tt.merge([tt.summarize(rows, dates={"at": "weekday"}) for rows in tables])
+
+
+def test_timestamps_in_utc_keep_their_zone_under_dates(tmp_path):
+    (path := tmp_path / "a.csv").write_text("at\n2026-01-01T10:00:00Z\n2026-01-01 22:00:00+00:00\n")
+    model = tt.summarize(path, dates={"at": "hour"}).cluster(2)
+    with duckdb.connect() as connection:
+        connection.read_csv(path, dtype={"at": "TIMESTAMPTZ"}).create("t")
+        labels = connection.sql(model.to_sql("t")).to_arrow_table()["cluster"]
+    assert labels.to_pylist() == model.predict(path).tolist()
