@@ -22,6 +22,7 @@ SUITES = (
     "sources",
     "peers",
     "costs",
+    "scoreboard",
     "quality",
     "methods",
     "loop",
@@ -32,7 +33,7 @@ SUITES = (
     "billion",
 )
 PAGES = dict.fromkeys(SUITES, "benchmarks.md") | dict.fromkeys(
-    ("quality", "methods", "rare"), "methods.md"
+    ("scoreboard", "quality", "methods", "rare"), "methods.md"
 )
 
 

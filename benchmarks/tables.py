@@ -80,7 +80,7 @@ class Public:
         return Public("s1", True) if self.numeric else Public("soybean_small")
 
     def make(self, folder: Path, scale: float) -> Path:
-        source = _shared(f"data/{self.name}.parquet")
+        source = shared(f"data/{self.name}.parquet")
         rows = scaled(self.grown or pq.read_metadata(source).num_rows, scale)
         source = Grown(self.name, self.grown, 811).make(folder, scale) if self.grown else source
         return kept(folder / f"{self.name}-{rows}.parquet", partial(self._write, source, rows))
@@ -115,7 +115,7 @@ class Grown:
 
     def make(self, folder: Path, scale: float) -> Path:
         rows = scaled(self.rows, scale)
-        command = [sys.executable, _shared("grown.py"), _shared(f"data/{self.name}.parquet")]
+        command = [sys.executable, shared("grown.py"), shared(f"data/{self.name}.parquet")]
 
         def write(path: Path) -> None:
             rest = map(str, (rows, path, "--seed", self.seed, "--rings", 4))
@@ -135,7 +135,7 @@ class WithOutliers:
         return WithOutliers("cmc")
 
     def make(self, folder: Path, scale: float) -> Path:
-        return _shared(f"data/outliers/{self.name}.parquet")
+        return shared(f"data/outliers/{self.name}.parquet")
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class Table(Protocol):
 Batches = Iterator[pa.RecordBatch]
 
 
-def _shared(name: str) -> Path:
+def shared(name: str) -> Path:
     path = Path(os.environ.get("TALLYTREE_SHARED", ""), name).absolute()
     if not path.exists():
         raise TallytreeError(f"There is no {path}. Set TALLYTREE_SHARED to the public data.")

@@ -47,7 +47,7 @@ class LatentClasses(Family):
         shares = ratio(counts, problem.by_column(counts)[:, problem.column])
         # A value that no row held is equally surprising in every segment.
         unseen = np.where(problem.ignored, 1.0, 1 / (1 + total.weight[0]))
-        return np.log(np.where(total.counts > 0, shares, unseen))
+        return np.log(np.where(total.counts > 0, np.maximum(shares, 1e-300), unseen))
 
     def bias(self, parts: Sufficient) -> Floats:
         return np.asarray(np.log((parts.weight + 1e-9) / self.problem.total.weight[0]) * self.soft)

@@ -12,6 +12,8 @@ from tallytree.cluster.methods.rare.components import LEAST_GAIN, scores
 from tallytree.cluster.methods.rare.finding import Rarity
 from tallytree.cluster.methods.rare.ranking import Limits
 from tallytree.cluster.methods.rare.refitting import refitted
+from tallytree.cluster.mixture.choice import RARE
+from tallytree.cluster.mixture.search import FEWEST_ROWS
 from tallytree.cluster.problem import Options, clustered_on, problem_of
 from tallytree.cluster.segments import Segments, by_size
 from tallytree.errors import TallytreeError, whole_number
@@ -20,7 +22,7 @@ from tallytree.leaves.sample import rows_as_stats
 from tallytree.leaves.stats import GroupStats, Leaves
 from tallytree.runtime.arrays import Mask
 
-TOP, MIN_ROWS, MAX_SHARE = 20, 10, 0.01
+TOP, MIN_ROWS, MAX_SHARE = 20, FEWEST_ROWS, RARE
 MOST_GROUPS = 200
 
 

@@ -104,6 +104,13 @@ def test_identical_strange_rows_get_a_segment_where_k_leaves_room(rng):
     assert np.array_equal(labels == labels[planted_rows][0], planted_rows)
 
 
+def test_a_few_odd_rows_are_not_the_answer(rng):
+    values = rng.normal(size=(5000, 3))
+    values[:24] += 12
+    model = tt.summarize(pa.table(numbers(values))).cluster()
+    assert model.k == 1 and "rare groups" in model.info()["why_k"]
+
+
 def test_a_column_that_does_not_differ_has_no_say(rng):
     truth = rng.integers(3, size=5000)
     columns = segments_in(rng, truth, 6) | {"noise": text(rng.integers(40, size=5000))}

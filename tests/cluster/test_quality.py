@@ -9,6 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import tallytree as tt
 from benchmarks import planted
+from benchmarks.families import FAMILIES
+from benchmarks.suites.scoreboard import score
 from tallytree.cli.demo import shop
 
 pytestmark = pytest.mark.slow
@@ -101,3 +103,9 @@ def test_segments_that_overlap_in_few_columns_are_not_split(columns):
 def test_the_demos_outliers_do_not_disturb_its_segments(rows, seed):
     truth, labels = fitted(shop.CUSTOMERS, rows, None, seed=seed, profile="churned")
     assert adjusted_rand_score(truth, labels) > 0.99
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_the_scoreboards_families(family):
+    scores = [score(family(np.random.default_rng([5, draw]), 3000)) for draw in range(3)]
+    assert np.mean(scores) > 0.8

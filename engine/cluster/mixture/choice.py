@@ -24,12 +24,18 @@ from tallytree.runtime.arrays import Floats, Ints
 
 MAX_K = 30
 
-FAIR_PART, LEAST_STEP = 0.3, 0.02
+FAIR_PART, LEAST_STEP = 0.25, 0.015
 """A large step gains this part of the average segment's evidence, plus so many nats a row."""
 
 CLIFF = 10.0
 """A step ends the rise if it is this many times the next one, with log(rows) added to that."""
 
+
+RARE = 0.01
+"""Rows that are a smaller share of the table are a rare group, and alone do not make k = 2."""
+
+NEARLY_ALL = 0.95
+"""While one segment holds more of the rows than this, the others only set some odd rows aside."""
 
 _FROM_THE_START = 8
 """So few segments are also reached by halving all the way up from one."""
@@ -107,8 +113,10 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
     if peak == k + 1 and best[peak].sizes.min() >= FAIR_PART * search.evidence.rows / peak:
         k = peak
 
-    if best[k].evidence < DECISIVE:
+    if best[k].evidence < DECISIVE or best[k].sizes.max() > (1 - RARE) * search.evidence.rows:
         k, reason = 1, "a model without segments explains the rows as well"
+        if best[peak].evidence >= DECISIVE:
+            reason = "only a few odd rows stand out, which rare groups describe better"
     elif k > max_k:
         k, reason = _peak(best, max_k), "the table has more segments than max_k allows"
         search.improve(range(max(k, 2), k + 1))
@@ -120,7 +128,8 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
 
 
 def _candidates(search: Search, most: int) -> tuple[int, list[int]]:
-    """The last corner with a large step, and those after it that end the rise.
+    """The last corner with a large step, or the first that divides the bulk of the rows;
+    and the corners after it that end the rise.
 
     Each of them gets a closer search, which can change the corners, until they stay.
     """
@@ -130,7 +139,8 @@ def _candidates(search: Search, most: int) -> tuple[int, list[int]]:
         large = [
             k for k, step, _ in corners if step >= FAIR_PART * best[k].score / k + LEAST_STEP * rows
         ]
-        last = max(large, default=corners[0].k if corners else 1)
+        dividing = [k for k, *_ in corners if best[k].sizes.max() <= NEARLY_ALL * rows]
+        last = max([1, *large, *dividing[:1]])
         cliffs = [
             k
             for k, step, following in corners
