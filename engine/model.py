@@ -14,6 +14,7 @@ import pyarrow as pa
 from tallytree.cluster import editing
 from tallytree.cluster.methods.click.mining import DenseBoxes
 from tallytree.cluster.methods.hierarchical import Hierarchy
+from tallytree.cluster.pooling import pooled
 from tallytree.cluster.rare_groups import beside
 from tallytree.cluster.segments import Segments
 from tallytree.cluster.verdict import trust_in
@@ -99,7 +100,9 @@ class Model:
     @property
     def leaf_labels(self) -> Labels:
         """The segment of each row of `Summary.leaves()`."""
-        return np.append(self._segments.labels, -1).astype(np.int32)[self._segments.group]
+        segments = self._segments
+        labels = np.append(segments.labels, -1).astype(np.int32)[segments.group]
+        return labels if segments.pool is None else labels[segments.pool]
 
     @property
     def k_scores(self) -> pa.Table | None:
@@ -133,7 +136,7 @@ class Model:
             "why_k": segments.why_k,
             "verdict": trust_in(segments).verdict,
             "n_rows": segments.leaves.n_rows,
-            "n_leaves": len(segments.leaves),
+            "n_leaves": len(self.leaf_labels),
             "columns": self.columns,
             "sizes": self.sizes,
             **segments.facts,
@@ -689,6 +692,8 @@ class Model:
     def save(self, path: str | Path) -> None:
         """Write the model atomically, for `tallytree.load` to open.
 
+        It holds no group of under ten rows, unless a segment or a parameter of its method is one.
+
         Parameters
         ----------
         path : path
@@ -701,7 +706,7 @@ class Model:
         """
         trust_in(self._segments)
         with locked(path):
-            envelope.write(path, segments_record(self._segments))
+            envelope.write(path, segments_record(pooled(self._segments)))
 
 
 def compare(old: Model | str | Path, new: Model | str | Path) -> "Comparison":

@@ -172,7 +172,9 @@ def _refined(
     """The segments and the rare groups, in the same passes."""
     segments = model._segments
     with step("Finding rare groups"):
-        rare = summary._rare_groups(segments.leaves, segments.options["seed"])._segments
+        rare = summary._rare_groups(
+            segments.unpooled or segments.leaves, segments.options["seed"]
+        )._segments
     with step("Refining") as progress, scanning(source, threads, progress) as scanner:
         passes = 0 if segments.unmoved else 1
         segments, rare = refined_together(segments, rare, scanner, passes)

@@ -18,6 +18,7 @@ from tallytree.builder.state import State
 from tallytree.cluster.fitting import Clusterer, MethodOptions, fit_segments
 from tallytree.cluster.methods import MethodName
 from tallytree.cluster.mixture.choice import MAX_K
+from tallytree.cluster.pooling import pooled
 from tallytree.cluster.rare_groups import MAX_SHARE, MIN_ROWS, TOP, rare_groups
 from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
@@ -370,7 +371,7 @@ class Summary:
         categorical, _, numeric = self._state.leaves().positions(leaves.layout.plan.used)
         recurring = self._state.builder.watch.kept.of_columns(categorical, numeric)
         recurring = with_interval_codes(recurring, leaves.layout)
-        return Model(rare_groups(leaves, recurring, top, min_rows, max_share, seed))
+        return Model(pooled(rare_groups(leaves, recurring, top, min_rows, max_share, seed)))
 
     def cluster(
         self,
@@ -393,7 +394,7 @@ class Summary:
         Parameters
         ----------
         k : int, optional
-            The number of segments. By default, the most that are distinct and that repeat.
+            The number of segments. By default it is chosen by their evidence.
         method : str or scikit-learn clusterer, default "mixture"
             "mixture", "kmodes", "kmeans", "kprototypes", "kmedoids", "hierarchical", "rock",
             "coolcat", "click", "cactus", "dbscan" or "optics".
@@ -434,10 +435,12 @@ class Summary:
         >>> summary.cluster(4, "kprototypes").k
         4
         """
-        return self._fitted(
+        old = None if match is None else segments_of(match)
+        found = fit_segments(
+            self._state.leaves().under(self.plan),
             k,
             method,
-            match=match,
+            old=old,
             seed=seed,
             starts=starts,
             max_k=max_k,
@@ -448,6 +451,8 @@ class Summary:
             threads=threads,
             **own,
         )
+        model = Model(pooled(found))
+        return model if old is None else model.matched_to(Model(old))
 
     @checks_keywords
     def compare_k(
@@ -485,11 +490,3 @@ class Summary:
 
         leaves = self._state.leaves().under(self.plan)
         return compared(leaves, ks, method, seed=seed, ignore_nulls=ignore_nulls, threads=threads)
-
-    def _fitted(
-        self, k: int | None = None, method: Any = "mixture", match: Any = None, **options: Any
-    ) -> Model:
-        old = None if match is None else segments_of(match)
-        leaves = self._state.leaves().under(self.plan)
-        model = Model(fit_segments(leaves, k, method, old=old, **options))
-        return model if old is None else model.matched_to(Model(old))

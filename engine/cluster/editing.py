@@ -39,7 +39,8 @@ def renamed(segments: Segments, names: Mapping[int, str]) -> Segments:
 def cut(old: Segments, hierarchy: Hierarchy, k: int) -> Segments:
     owner = hierarchy.dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
     fit = Fit(old.scorer, owner, owner[hierarchy.fine_group], hierarchy)
-    return Segments.of(old.method, old.options, old.leaves, fit)
+    new = Segments.of(old.method, old.options, old.leaves, fit)
+    return replace(new, pool=old.pool, unpooled=old.unpooled)
 
 
 def check_editable(segments: Segments) -> None:

@@ -111,6 +111,12 @@ class Segments:
     everyone: GroupStats | None = None
     """All the rows of the last pass, if there was one: `stats` then equal its labels exactly."""
 
+    pool: Ints | None = None
+    """For each leaf of the summary, the one of `leaves` that holds it. See `pooling`."""
+
+    unpooled: Leaves | None = None
+    """The leaves that it was fitted to. They are never saved."""
+
     @staticmethod
     def of(method: Method, options: dict[str, Any], leaves: Leaves, fit: Fit) -> "Segments":
         """Numbered by size, and without names."""

@@ -1,5 +1,7 @@
 """How far a model's segments can be trusted: whether they exist, stand apart and come back."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tallytree.cluster.fitting import fitting_threads
@@ -34,6 +36,8 @@ def _trust(segments: Segments) -> Trust:
         return Trust(None, None)
     if k == 1:
         return Trust("none", None)
+    if segments.unpooled:
+        segments = replace(segments, leaves=segments.unpooled, group=segments.group[segments.pool])
     problem, order = searchable(problem_of(segments.leaves, segments.ignores_nulls, discount=True))
     group, tested = segments.group[order], k <= MOST_TESTED
     with fitting_threads(None) as thread_pool:

@@ -15,6 +15,7 @@ from tallytree.cluster.methods import mixture
 from tallytree.cluster.mixture.choice import Replicates
 from tallytree.cluster.mixture.leaves import coarse, planned_anew, searchable
 from tallytree.cluster.mixture.search import Search
+from tallytree.cluster.pooling import pooled
 from tallytree.cluster.problem import Options, problem_of
 from tallytree.cluster.seeding import Random, seeded
 from tallytree.cluster.segments import Segments
@@ -64,7 +65,7 @@ def _mixtures(
 
 def _line(segments: Segments, tested: Stability | None, before: Segments | None) -> dict[str, Any]:
     order, weight = np.argsort(segments.labels), segments.leaves.stats.weight
-    shares, names = segments.stats.weight[order] / weight.sum(), titles(segments)
+    shares, names = segments.stats.weight[order] / weight.sum(), titles(pooled(segments))
     line: dict[str, Any] = {"k": len(segments)}
     if segments.method.probabilistic:
         line |= criteria_of_leaves(segments)

@@ -11,14 +11,17 @@ from tallytree.cluster.agreement import agreement
 from tallytree.cluster.likelihood import criteria, density, likelihood_and_doubt, pair_terms
 from tallytree.cluster.problem import Problem
 from tallytree.cluster.segments import Segments
+from tallytree.cluster.silhouette import MOST_ROWS, silhouette
 from tallytree.encoding.blocks import Converter
 from tallytree.encoding.columns import CATEGORICAL, Column, Plan, kind_of
 from tallytree.encoding.planning import names_in
 from tallytree.errors import TallytreeError, no_rows
 from tallytree.label.labeller import Labeller
 from tallytree.label.rows import Batch, Scanner
-from tallytree.runtime.arrays import Floats, ratio
+from tallytree.label.sampling import RowSample
+from tallytree.runtime.arrays import Floats, Ints
 from tallytree.scan.reading import request_for
+from tallytree.tree.points import Rows
 
 MOST_CLASSES = 10_000
 
@@ -42,7 +45,7 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
     plain = Labeller(segments, density(segments)) if objective == "log_likelihood" else None
     prices = np.zeros(len(segments.scorer)) if segments.prices is None else segments.prices
 
-    def work(batch: Batch) -> tuple[Floats, dict[tuple[int, Any], float]]:
+    def work(batch: Batch) -> tuple[Floats, dict[tuple[int, Any], float], Rows, Ints]:
         (best, top), doubt = labeller.components(batch), np.zeros(len(batch))
         top += prices[best]
         for span, scores in plain.scores(batch) if plain else ():
@@ -53,14 +56,16 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
         weights, labels = batch.rows.weight, segments.label_of[best]
         sums = weights.sum(), weights @ weights, top @ weights, weights[labels < 0].sum()
         totals = np.array([len(batch), np.count_nonzero(weights % 1), *sums, doubt @ weights])
-        return totals, _cells(labels, weights, batch.extra, classes) if extra else {}
+        found = _cells(labels, weights, batch.extra, classes) if extra else {}
+        return totals, found, batch.rows, labels
 
-    totals = np.zeros(7)
+    totals, sample = np.zeros(7), RowSample(active.layout, MOST_ROWS)
     cells: Counter[tuple[int, Any]] = Counter()
-    for more, found in scanner(
+    for more, found, own, labels in scanner(
         replace(active, layout=replace(active.layout, plan=plan)), work, extra
     ):
         totals += more
+        sample.add(own, labels)
         cells.update(found)
         if len({value for _, value in cells}) > MOST_CLASSES:
             raise TallytreeError(
@@ -71,12 +76,13 @@ def evaluate(segments: Segments, scanner: Scanner, label: str | None) -> dict[st
         raise no_rows(source.label)
     result: dict[str, Any] = {"rows": int(rows), "unlabelled_share": unlabelled / total}
     # The Rand index counts pairs of rows, so it needs weights that are in rows.
-    unit = total / squares if fractional else 1.0
+    unit = 1.0 if segments.leaves.counts_rows and not fractional else total / squares
     if plain:
         result |= criteria(segments, score / total, doubt / total, total * unit)
     elif objective:
         result[objective] = -score / total
-    result["silhouette"] = silhouette(segments)
+    sampled = Problem(sample.rows().as_leaves(active), segments.ignores_nulls)
+    result["silhouette"] = silhouette(sampled, sample.labels)
     return result | (agreement(_matrix(cells) * unit) if extra else {})
 
 
@@ -99,33 +105,3 @@ def _matrix(cells: Counter[tuple[int, Any]]) -> Floats:
     for (label, value), rows in cells.items():
         matrix[sides[0][label], sides[1][value]] = rows
     return matrix
-
-
-def silhouette(segments: Segments) -> float | None:
-    """The leaves' mean silhouette, by weight; None for fewer than two segments.
-
-    The distance is mismatches plus half the squared scaled distance. Its mean between the rows of
-    a leaf and those of a segment follows exactly from their statistics.
-    """
-    problem, inside = Problem(segments.active, segments.ignores_nulls), segments.group >= 0
-    used, group = np.unique(segments.group[inside], return_inverse=True)
-    if len(used) < 2:
-        return None
-    # The summed distances from a leaf's rows to a segment's are linear in the leaf's statistics.
-    theirs = problem.split(problem.of_leaves(inside).sums(group, len(used)))
-    differing = problem.by_column(theirs.counts)[:, problem.column] - theirs.counts
-    numeric = theirs.squares / 2, -theirs.sums, theirs.seen / 2
-    coefficients = np.hstack(
-        [
-            np.zeros((len(used), 1)),
-            differing * problem.slot_weight,
-            *(part * problem.numeric_weight for part in numeric),
-        ]
-    )
-    apart, weight = problem.sufficient[inside] @ coefficients.T, problem.weight[inside]
-    own = np.arange(len(group)), group
-    within = ratio(apart[own], np.maximum(theirs.weight[group] - 1, 0))
-    apart[own] = np.inf
-    between = (apart / theirs.weight).min(axis=1)
-    scores = ratio(between - within, np.maximum(between, within)) * (theirs.weight[group] > 1)
-    return float(np.average(scores, weights=weight))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import Layout
+from tallytree.runtime.arrays import Ints
 from tallytree.runtime.priorities import priorities
 from tallytree.tree.points import Rows
 
@@ -17,17 +18,18 @@ MOST_CELLS = 2_000_000
 class RowSample:
     """A priority sample (Duffield, Lund and Thorup)."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, most: int = MOST_ROWS) -> None:
         # As a leaf, a number takes about four times the room of a category.
         cells = max(len(layout.categorical) + len(layout.numeric), 4 * len(layout.numeric))
-        self._most = min(MOST_ROWS, MOST_CELLS // cells)
+        self._most = min(most, MOST_CELLS // cells)
         self._held: list[list[NDArray[Any]]] = []
         self._threshold, self._position = 0.0, 0
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, labels: Ints | None = None) -> None:
         priority = priorities(self._position, rows.weight)
         kept = np.flatnonzero(priority > self._threshold)
-        arrays = priority, rows.weight, rows.points.codes, rows.raw
+        labels = np.zeros(len(priority), np.int64) if labels is None else labels
+        arrays = priority, rows.weight, rows.points.codes, rows.raw, labels
         self._held.append([array.take(kept, axis=-1) for array in arrays])
         self._position += len(priority)
         if sum(len(part[0]) for part in self._held) > 2 * self._most:
@@ -40,7 +42,12 @@ class RowSample:
             self._threshold = float(held[0][order[self._most]])
         self._held = [[array.take(order[: self._most], axis=-1) for array in held]]
 
+    @property
+    def labels(self) -> Ints:
+        self._trim()
+        return self._held[0][-1]
+
     def rows(self) -> SampledRows:
         self._trim()
-        [(_, weight, codes, numbers)] = self._held
+        [(_, weight, codes, numbers, _)] = self._held
         return SampledRows(np.maximum(weight, self._threshold), codes, numbers, not self._threshold)

@@ -37,6 +37,6 @@ class SampledRows:
         """In the layout of a summary's leaves."""
         stats = rows_as_stats(like.layout, self.weight, self.codes, self.numbers)
         total = float(self.weight.sum())
-        counted = self.complete and like.evidence == like.total.weight[0]
+        counted = self.complete and like.counts_rows
         evidence = total if counted else total**2 / float(self.weight @ self.weight)
         return Leaves(like.layout, stats, len(stats), evidence)

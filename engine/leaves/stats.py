@@ -117,6 +117,11 @@ class Leaves:
     def total(self) -> GroupStats:
         return self.stats.total()
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the weights are numbers of rows, and not sampling weights."""
+        return bool(np.isclose(self.evidence, self.total.weight[0], 1e-12))
+
     @cached_property
     def pooled(self) -> np.ndarray:
         """For each categorical column, whether some of its rows are counted without a code."""

@@ -22,6 +22,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 import tallytree as tt
 from tallytree.cluster.methods.optics import ordering
 from tallytree.cluster.neighbourhoods import Neighbourhoods
+from tallytree.cluster.problem import Problem
 
 SEEDS = st.integers(0, 10**6)
 
@@ -113,7 +114,10 @@ def test_density_on_weighted_leaves_equals_scikit_learn_on_rows(seed):
     )
     assert model.predict(frame + 100).max() == -1
 
-    around, theirs = Neighbourhoods.of(model._segments.problem, 6), OPTICS(min_samples=6).fit(rows)
+    around, theirs = (
+        Neighbourhoods.of(Problem(model._segments.unpooled), 6),
+        OPTICS(min_samples=6).fit(rows),
+    )
     cores = around.core.repeat(summary.leaves()["weight"])
     np.testing.assert_allclose(np.sort(cores), np.sort(theirs.core_distances_), atol=1e-5)
     order, reach = ordering(around, np.inf)

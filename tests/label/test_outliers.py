@@ -14,7 +14,7 @@ from tallytree.leaves.pairs import pair_counts, pair_sums
 def test_the_closed_form_is_the_limit_of_the_walk(seed):
     rng = np.random.default_rng(seed)
     table = pa.table({name: rng.zipf(2, 400).clip(0, 4).astype(str) for name in "abc"})
-    problem = Problem(tt.summarize(table, categorical=list("abc")).cluster(1)._segments.active)
+    problem = Problem(tt.summarize(table, categorical=list("abc")).cluster(1)._segments.unpooled)
     values = problem.leaves.layout.values
     held = np.array(
         [

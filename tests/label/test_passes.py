@@ -94,3 +94,20 @@ def test_the_rand_index_is_the_same_at_any_scale_of_fractional_weights():
     for weight in (1 / 400, 0.5, 2.5):
         found = model.evaluate(pa.table(columns | {"w": np.full(400, weight)}), label="class")
         assert found["ari"] == pytest.approx(metrics.adjusted_rand_score(kind, columns["class"]))
+
+
+def test_the_silhouette_of_numbers_is_that_of_scikit_learn():
+    points = np.random.default_rng(3).normal(size=(600, 3))
+    table = pa.table([*points.T], [*"xyz"])
+    model = tt.summarize(table, scale="none", max_leaves=64).cluster(4, "kmeans")
+    expected = metrics.silhouette_score(points, model.predict(table))
+    assert model.evaluate(table)["silhouette"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_whole_sampling_weights_are_not_counted_as_rows():
+    rng = np.random.default_rng(4)
+    codes = (rng.random((400, 6)) < np.repeat([0.2, 0.8], 200)[:, None]).astype(int)
+    table = coded(codes).append_column("w", pa.array(rng.integers(1000, 3000, 400)))
+    summary = tt.summarize(table, weight="w", weight_kind="sampling")
+    [expected] = summary.compare_k([2])["bic"].to_pylist()
+    assert summary.cluster(2).evaluate(table)["bic"] == pytest.approx(expected, rel=1e-3)

@@ -47,7 +47,7 @@ def planned_anew(leaves: Leaves) -> Leaves:
         np.ascontiguousarray(codes[single, some]),
         [column.name for column in layout.numeric],
         np.ascontiguousarray(numbers[:, some]),
-        (weight if active.evidence == active.total.weight[0] else np.ones(len(weight)))[some],
+        (weight if active.counts_rows else np.ones(len(weight)))[some],
     )
     return leaves.with_plan(replace(leaves.layout.plan, **dependence_in(sample)._asdict()))
 

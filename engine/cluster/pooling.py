@@ -1,0 +1,77 @@
+"""A model is what gets shipped, so its leaves are pooled until none holds only a few rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from tallytree.cluster.methods.hierarchical import Hierarchy
+from tallytree.cluster.segments import Segments
+from tallytree.leaves.stats import Leaves, membership
+from tallytree.runtime.arrays import Floats, Ints, ratio, sums_by
+
+FEWEST_POOLED = 10
+_AXES = 16
+
+
+def pooled(segments: Segments) -> Segments:
+    """Small leaves join their neighbours in the same segment. No label and no size changes."""
+    if segments.pool is not None:
+        return segments
+    leaves, results, rows = segments.leaves, segments.results, _rows(segments.leaves)
+    group = segments.group
+    if segments.method.rare:
+        # Most rows of a rare group can lie in ordinary leaves. Its few others count as ordinary.
+        group = np.where(sums_by(group + 1, rows)[group + 1] < FEWEST_POOLED, -1, group)
+    apart = results.fine_group if isinstance(results, Hierarchy) else group
+    pool = np.arange(len(leaves))
+    if rows.min() < FEWEST_POOLED:
+        pool = neighbours(segments.problem.points, rows, apart, FEWEST_POOLED)
+    first = np.unique(pool, return_index=True)[1]
+    if isinstance(results, Hierarchy):
+        results = replace(results, fine_group=apart[first])
+    low, high = _rounded_outwards(leaves.layout.low, leaves.layout.high)
+    layout = replace(leaves.layout, low=low, high=high)
+    pools = replace(leaves, layout=layout, stats=leaves.stats.grouped(pool, len(first)))
+    return replace(
+        segments, leaves=pools, group=group[first], results=results, pool=pool, unpooled=leaves
+    )
+
+
+def _rows(leaves: Leaves) -> Floats:
+    """A leaf knows only its weight. Under weights, one of equal rows may be a single row."""
+    if leaves.layout.plan.weight is None:
+        return leaves.stats.weight
+    guess = leaves.stats.weight * leaves.n_rows / leaves.total.weight[0]
+    return np.where(leaves.of_equal_rows, 1.0, guess)
+
+
+def neighbours(points: sparse.csr_array, rows: Floats, apart: Ints, fewest: float) -> Ints:
+    """The cells of a k-d tree in each group of `apart`. Both halves keep `fewest` rows."""
+    width = points.shape[1]
+    axes = np.random.default_rng(0).normal(size=(width, _AXES)) if width > _AXES else np.eye(width)
+    places, cell = points @ axes, np.unique(apart, return_inverse=True)[1]
+    while True:
+        members, whole = membership(cell, count := cell.max() + 1), sums_by(cell, rows)
+        centres = ratio(members @ places, np.bincount(cell)[:, None])
+        axis = (members @ (places - centres[cell]) ** 2).argmax(axis=1)
+        order = np.lexsort((places[np.arange(len(cell)), axis[cell]], cell))
+        own, starts = cell[order], np.searchsorted(cell[order], np.arange(count))
+        before = rows[order].cumsum() - rows[order]
+        before -= before[starts][own]
+        smaller = np.minimum(before, whole[own] - before)
+        best = np.maximum.reduceat(smaller, starts)
+        if not (halved := best >= fewest).any():
+            return cell
+        cut = np.minimum.reduceat(np.where(smaller == best[own], before, np.inf), starts)
+        cell[order] = np.unique(2 * own + (halved[own] & (before >= cut[own])), True, True)[2]
+
+
+def _rounded_outwards(low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """A column's ends are single rows' values. Two digits are enough to describe it."""
+    ends = np.stack([-low, high])
+    with np.errstate(all="ignore"):
+        steps = 10 ** np.floor(np.log10(np.minimum(np.abs(ends), high - low) / 10))
+        rounded = np.ceil(np.round(ends / steps, 9)) * steps
+    ends = np.where(np.isfinite(rounded) & (ends % 1 + (steps > 1) > 0), rounded, ends)
+    return -ends[0], ends[1]
