@@ -35,7 +35,7 @@ from tallytree.runtime.keywords import checks_keywords
 from tallytree.scan.reading import request_for
 from tallytree.sql import DialectName
 from tallytree.storage import envelope
-from tallytree.storage.models import load_segments, segments_record
+from tallytree.storage.models import load_segments, packed, segments_record
 
 if TYPE_CHECKING:
     from tallytree.explain.compare import Comparison
@@ -343,16 +343,23 @@ class Model:
         reading = {**options, "writable": writes_into(source, output, output_table)}
         with scanning_for(self._segments, source, reading, keep) as (segments, scanner):
             opened, progress = scanner.source, scanner.progress
-            if groups is not None and (gone := {*self.columns} - {*opened.schema.names}):
+            if groups is not None and (
+                gone := {*groups.active.layout.plan.read} - {*opened.schema.names}
+            ):
                 groups = editing.without(groups, gone)
-            packed = None if groups is None else envelope.to_bytes(segments_record(groups))
             kept = list(dict.fromkeys(names_in(keep, opened.schema.names, opened.label)))
             request_for(segments.active.layout.plan, opened)
             carried = Carried.of(
                 opened, segments.leaves.layout.plan, None if keep is None else kept
             )
             named = titles(self._segments) if names else None
-            wanted = Output(carried, named, confidence, outlier_score, packed)
+            wanted = Output(
+                carried,
+                named,
+                confidence,
+                outlier_score,
+                None if groups is None else packed(groups),
+            )
             if executor is None:
                 done = write_here(
                     segments,

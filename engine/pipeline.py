@@ -1,7 +1,9 @@
 """The whole job in one call: from a table to segments, rare groups, labels and a report."""
 
+import logging
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -10,10 +12,14 @@ from typing import Any, Unpack
 from tallytree.api import SummaryOptions, inspect, summarize
 from tallytree.cluster.fitting import Clusterer, FitOptions, checked_options
 from tallytree.cluster.methods import MethodName
-from tallytree.connectors import ReadOptions, Source, open_source
+from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.planning import Names, names_in
-from tallytree.errors import TallytreeError
-from tallytree.label.refinement import refined_together
+from tallytree.errors import TallytreeError, listing
+from tallytree.explain.describe import titles
+from tallytree.label.assign import Output
+from tallytree.label.identity import Carried
+from tallytree.label.one_pass import labelled_and_measured
+from tallytree.label.refinement import needs_rows
 from tallytree.label.rows import scanning
 from tallytree.model import Model, segments_of
 from tallytree.runtime.atomic import Where, check_output, check_summary_output, replacing, writing
@@ -21,7 +27,8 @@ from tallytree.runtime.keywords import checks_keywords, keywords_of
 from tallytree.runtime.staging import staged
 from tallytree.runtime.stores import open_file, place_of
 from tallytree.scan.reading import Progress
-from tallytree.summary import Summary
+
+log = logging.getLogger("tallytree")
 
 OUTPUTS = "summary.tally", "segments.model", "rare.model", "labels.parquet", "report.html"
 
@@ -48,6 +55,7 @@ def run(
     overwrite: bool = False,
     resume: bool = False,
     threads: int | None = None,
+    executor: Executor | None = None,
     phase: Phase | None = None,
     **options: Unpack[RunOptions],
 ) -> Model:
@@ -56,7 +64,7 @@ def run(
     Parameters
     ----------
     source : path, address, data frame, Arrow object or connection
-        The rows, as for `tallytree.summarize`. They are read several times.
+        The rows, as for `tallytree.summarize`. They are read twice.
     folder : path
         Gets summary.tally, segments.model, rare.model, labels.parquet and report.html: all the
         new ones, or after a failure all the old.
@@ -68,8 +76,8 @@ def run(
         As for `Model.assign`.
     overwrite : bool, default False
         Replace outputs that exist.
-    resume, threads
-        As for `tallytree.summarize`.
+    resume, threads, executor
+        As for `tallytree.summarize`. An executor's workers make both passes.
     phase : callable, optional
         Called with each step's title. It gives a context manager, which yields the step's
         `progress` or None.
@@ -79,7 +87,7 @@ def run(
     Returns
     -------
     Model
-        The segments, refined and measured on the rows.
+        The segments, measured on the rows.
 
     Examples
     --------
@@ -97,12 +105,13 @@ def run(
         with step("Opening"):
             opened = open_source(source, **reading)
         with opened, staged(place, OUTPUTS, OUTPUTS[0]) as stage:
-            summary_path, model_path, rare_path, labels, page = (str(stage / n) for n in OUTPUTS)
+            summary_path, model_path, rare_path, _, page = (str(stage / n) for n in OUTPUTS)
             check(opened.paths)
-            names_in(keep, opened.schema.names, opened.label)
+            known = opened.schema.names
+            kept = None if keep is None else [*dict.fromkeys(names_in(keep, known, opened.label))]
             if not opened.rereadable:
                 raise TallytreeError(
-                    "run reads its source several times, and this is a stream. Give a function "
+                    "run reads its source twice, and this is a stream. Give a function "
                     "that opens it."
                 )
             if fitting or k is not None or method != "mixture":
@@ -112,26 +121,31 @@ def run(
                 with replacing(summary_path) as copy, copy.open("wb") as file:
                     shutil.copyfileobj(open_file(place / OUTPUTS[0]), file)
             with step("Summarizing") as progress:
-                building |= {"checkpoint": summary_path, "resume": resume}
+                building |= {"checkpoint": summary_path, "resume": resume, "executor": executor}
                 summary = summarize(opened, threads=threads, progress=progress, **building)
             with step("Clustering"):
                 model = summary.cluster(k, method, match=old, threads=threads, **fitting)
                 model = model.nearest() if nearest else model
-            model, rare = _refined(summary, model, opened, threads, step)
+            with step("Finding rare groups"):
+                groups = summary.rare_groups(seed=fitting.get("seed", 0))._segments
             del summary
-            with step("Labelling") as progress:
-                model.assign(
-                    opened,
-                    labels,
-                    keep=keep,
-                    names=names,
-                    confidence=confidence,
-                    outlier_score=outlier_score,
-                    rare=rare,
-                    overwrite=True,
-                    threads=threads,
-                    progress=progress,
+            if needs_rows(model._segments):
+                with step("Refining") as progress:
+                    model = model.refine(opened, passes=1, threads=threads, progress=progress)
+            with step("Labelling") as progress, scanning(opened, threads, progress) as scanner:
+                choices = Carried.choices(opened, groups.leaves.layout.plan, kept)
+                segments, groups, carried = labelled_and_measured(
+                    model._segments,
+                    groups,
+                    scanner,
+                    [Output(own, None, confidence, outlier_score) for own in choices],
+                    titles if names else None,
+                    stage / OUTPUTS[3],
+                    executor,
                 )
+                model, rare = Model(segments), Model(groups)
+            if keep is None:
+                log.info("The labels come with %s. See --keep.", listing(carried.fields))
             with step("Reporting"):
                 model.report(page, rare=rare)
             model.save(model_path)
@@ -164,18 +178,3 @@ def _made(name: str | Path) -> Iterator[Any]:
         with suppress(OSError):
             for path in made:
                 path.rmdir()
-
-
-def _refined(
-    summary: Summary, model: Model, source: Source, threads: int | None, step: Phase
-) -> tuple[Model, Model]:
-    """The segments and the rare groups, in the same passes."""
-    segments = model._segments
-    with step("Finding rare groups"):
-        rare = summary._rare_groups(
-            segments.unpooled or segments.leaves, segments.options["seed"]
-        )._segments
-    with step("Refining") as progress, scanning(source, threads, progress) as scanner:
-        passes = 0 if segments.unmoved else 1
-        segments, rare = refined_together(segments, rare, scanner, passes)
-    return Model(segments), Model(rare)

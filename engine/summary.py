@@ -23,9 +23,7 @@ from tallytree.cluster.rare_groups import MAX_SHARE, MIN_ROWS, TOP, rare_groups
 from tallytree.connectors import ReadOptions, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.errors import TallytreeError, no_such, require, whole_number
-from tallytree.leaves.intervals import with_interval_codes
 from tallytree.leaves.reduced import as_counts, as_table
-from tallytree.leaves.stats import Leaves
 from tallytree.model import Model, segments_of
 from tallytree.runtime.atomic import locked
 from tallytree.runtime.keywords import checks_keywords
@@ -355,22 +353,9 @@ class Summary:
         >>> rare.k, int(rare.predict("sales.parquet").max())
         (0, -1)
         """
-        return self._rare_groups(
-            self._state.leaves().under(self.plan), seed, top, min_rows, max_share
-        )
-
-    def _rare_groups(
-        self,
-        leaves: Leaves,
-        seed: int,
-        top: int = TOP,
-        min_rows: int = MIN_ROWS,
-        max_share: float = MAX_SHARE,
-    ) -> Model:
-        """`leaves` are this summary's, as some model has them."""
+        leaves = self._state.leaves().under(self.plan)
         categorical, _, numeric = self._state.leaves().positions(leaves.layout.plan.used)
         recurring = self._state.builder.watch.kept.of_columns(categorical, numeric)
-        recurring = with_interval_codes(recurring, leaves.layout)
         return Model(pooled(rare_groups(leaves, recurring, top, min_rows, max_share, seed)))
 
     def cluster(

@@ -22,6 +22,7 @@ _SHOWN_GROUPS = 3
 log = logging.getLogger("tallytree")
 
 
+@options.scheduler
 @options.threads
 @options.checkpoints
 @models.labelling
@@ -33,13 +34,20 @@ log = logging.getLogger("tallytree")
 @options.output("The folder to write into. It is made if need be.", "FOLDER")
 @options.command()
 @options.sources
-def run(source: Sequence[str], output: str, overwrite: bool = False, **given: Any) -> None:
+def run(
+    source: Sequence[str],
+    output: str,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    **given: Any,
+) -> None:
     """Go from a table to segments, rare groups, labels and a report.
 
     Writes summary.tally, segments.model, rare.model, labels.parquet and report.html. It leaves
     all the old or all the new. The labels say which row they are for, or carry what --keep names.
     """
-    _run(source, output, overwrite, given)
+    with places.workers(scheduler) as executor:
+        _run(source, output, overwrite, given | {"executor": executor})
 
 
 @options.Flags(

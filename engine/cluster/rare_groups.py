@@ -105,9 +105,11 @@ def beside(segments: Segments, groups: Segments) -> Segments:
     """The groups, if they can label the batches that are read for the segments."""
     if segments.method.rare or not groups.method.rare:
         raise TallytreeError("rare= adds a model from `rare_groups` to a model from `cluster`.")
+    plan, wanted = segments.leaves.layout.plan, groups.active.layout.plan.used
+    shared = replace(plan, columns=tuple(c for c in plan.columns if c.name in wanted))
     ours, theirs = (
         ([c.name for c in (*layout.categorical, *layout.numeric)], list(layout.values))
-        for layout in (segments.active.layout, groups.active.layout)
+        for layout in (segments.leaves.under(shared).layout, groups.active.layout)
     )
     if ours != theirs:
         raise TallytreeError(

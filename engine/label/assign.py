@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,22 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.cluster.method import RARE_GROUPS, method_named
+from tallytree.cluster.problem import clustered_on
 from tallytree.cluster.segments import Segments
 from tallytree.connectors import Piece, Request, Source, open_sink
 from tallytree.label.folder import part_name, replacing_folder
 from tallytree.label.identity import Carried
 from tallytree.label.labeller import Labeller
 from tallytree.label.outliers import Outliers
-from tallytree.label.rows import Batch, labelling_request, scan, unseen_by_column
+from tallytree.label.rows import Batch, Narrowing, labelling_request, scan, unseen_by_column
 from tallytree.leaves.reduced import free_name
+from tallytree.leaves.stats import Leaves
 from tallytree.runtime.arrays import Ints
 from tallytree.runtime.atomic import StrPath
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import Progress
 from tallytree.scan.remote import in_order, ranges
-from tallytree.storage import envelope
-from tallytree.storage.models import segments_from, segments_record
+from tallytree.storage.models import packed, unpacked
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,48 @@ class Output:
             + [(free_name(n, self.carried.fields), kind) for n, kind, wanted in ours if wanted]
         )
 
+    def named(self, segment: Ints) -> list[pa.Array]:
+        """The column of names, if there is one."""
+        if self.names is None:
+            return []
+        return [pa.array([*self.names, None], pa.string()).take(segment % (len(self.names) + 1))]
+
+    def scanned(self, segments: Segments) -> Leaves:
+        """The leaves in the columns that the segments or the rare groups score."""
+        if self.rare is None:
+            return segments.active
+        plan, theirs = segments.leaves.layout.plan, unpacked(self.rare).active.layout.plan.used
+        weights = {**plan.column_weights, **dict.fromkeys(theirs, 1.0)}
+        return segments.leaves.under(clustered_on(replace(plan, column_weights=weights)))
+
+
+class Columns:
+    """The output for a batch in the layout of `leaves`. Threads may share one."""
+
+    def __init__(self, segments: Segments, output: Output, leaves: Leaves) -> None:
+        self._segments, self._output, self._names = segments, output, output.schema(segments).names
+        self._labeller, self._active = Labeller.of(segments), Narrowing(leaves, segments.active)
+        self._outliers = Outliers.of(segments) if output.outlier else None
+        groups = unpacked(output.rare) if output.rare else None
+        self._rare = (
+            [] if groups is None else [(Labeller.of(groups), Narrowing(leaves, groups.active))]
+        )
+
+    def __call__(self, whole: Batch) -> tuple[pa.RecordBatch, Ints, Ints]:
+        """With each row's component; and the rows, the unlabelled, and those unseen by column."""
+        segments, batch = self._segments, self._active(whole)
+        best = self._labeller.components(batch)[0]
+        labels, owner = segments.label_of.astype(np.int32)[best], np.append(segments.owner, -1)
+        columns = [*batch.extra.columns, pa.array(labels), *self._output.named(owner[best])]
+        if self._output.confidence:
+            columns.append(pa.array(self._labeller.confidence(batch, best)))
+        if self._outliers:
+            score, why = self._outliers(batch, owner[best])
+            columns += [pa.array(score), self._outliers.names(segments.active.layout, why)]
+        columns += [pa.array(rare.labels(narrowed(whole))) for rare, narrowed in self._rare]
+        counts = np.array([len(batch), np.count_nonzero(labels < 0), *batch.unseen])
+        return pa.RecordBatch.from_arrays(columns, self._names), best, counts
+
 
 def writes_into(source: Any, target: Any, table: str | None) -> bool:
     """Whether the labels go into the source's own DuckDB file, which must then open for writing."""
@@ -89,14 +132,14 @@ def write_here(
     thread_pool: ThreadPool,
     progress: Progress | None,
 ) -> Assigned:
-    request = labelling_request(segments.active, source, output.carried.stored)
+    request = labelling_request(output.scanned(segments), source, output.carried.stored)
     schema = output.schema(segments)
     with open_sink(target, schema, table=table, overwrite=overwrite, source=source) as sink:
         totals = _no_counts(segments)
         with closing(
-            _labelled(segments, output.carried.pieces(source), request, output, schema, thread_pool)
+            _labelled(segments, output.carried.pieces(source), request, output, thread_pool)
         ) as batches:
-            for batch, counts in batches:
+            for batch, _, counts in batches:
                 sink.write(batch)
                 totals += counts
                 if progress:
@@ -114,13 +157,13 @@ def write_remotely(
     progress: Progress | None,
 ) -> Assigned:
     """One file a range of row groups. The folder appears when all are written."""
-    request = labelling_request(segments.active, source, output.carried.stored)
+    request = labelling_request(output.scanned(segments), source, output.carried.stored)
     schema = output.schema(segments)
-    packed = envelope.to_bytes(segments_record(segments))
+    model = packed(segments)
     totals = _no_counts(segments)
     with replacing_folder(folder, overwrite, source.paths) as temporary:
         jobs = (
-            (packed, pieces, request, output, schema, temporary / part_name(number))
+            (model, pieces, request, output, schema, temporary / part_name(number))
             # A source without rows gives one empty file, which still has the columns.
             for number, pieces in enumerate(
                 [*ranges(output.carried.pieces(source), source.rows, source.label)] or [[]]
@@ -135,24 +178,24 @@ def write_remotely(
 
 
 def _write_range(
-    packed: bytes,
+    model: bytes,
     pieces: list[Piece],
     request: Request,
     output: Output,
     schema: pa.Schema,
     path: StrPath,
 ) -> Ints:
-    segments = segments_from(envelope.from_bytes(packed))
+    segments = unpacked(model)
     totals = _no_counts(segments)
     with ThreadPool(1) as thread_pool, open_sink(path, schema) as sink:
-        for batch, counts in _labelled(segments, pieces, request, output, schema, thread_pool):
+        for batch, _, counts in _labelled(segments, pieces, request, output, thread_pool):
             sink.write(batch)
             totals += counts
     return totals
 
 
 def _no_counts(segments: Segments) -> Ints:
-    """Zeros for what `_labelled` counts."""
+    """Zeros for what `Columns` counts."""
     return np.zeros(2 + len(segments.active.layout.categorical), np.int64)
 
 
@@ -161,32 +204,10 @@ def _labelled(
     pieces: Iterable[Piece],
     request: Request,
     output: Output,
-    schema: pa.Schema,
     thread_pool: ThreadPool,
-) -> Generator[tuple[pa.RecordBatch, Ints], None, None]:
-    """Each batch of output, with its rows, its unlabelled rows, and its unseen values by column."""
-    labeller = Labeller.of(segments)
-    names = pa.array([*(output.names or ()), None], pa.string())
-    outliers, layout = Outliers.of(segments) if output.outlier else None, segments.active.layout
-    rare = Labeller.of(segments_from(envelope.from_bytes(output.rare))) if output.rare else None
-
-    def work(batch: Batch) -> tuple[pa.RecordBatch, Ints]:
-        best = labeller.components(batch)[0]
-        labels, segment = segments.label_of.astype(np.int32)[best], np.append(segments.owner, -1)
-        columns = [*batch.extra.columns, pa.array(labels)]
-        if output.names is not None:
-            columns.append(names.take(segment[best] % len(names)))
-        if output.confidence:
-            columns.append(pa.array(labeller.confidence(batch, best)))
-        if outliers:
-            score, why = outliers(batch, segment[best])
-            columns += [pa.array(score), outliers.names(layout, why)]
-        if rare:
-            columns.append(pa.array(rare.labels(batch.in_scale(rare.segments.active.layout.scale))))
-        counts = np.array([len(batch), np.count_nonzero(labels < 0), *batch.unseen])
-        return pa.RecordBatch.from_arrays(columns, schema.names), counts
-
-    return scan(segments.active, pieces, request, work, thread_pool, output.carried.columns)
+) -> Generator[tuple[pa.RecordBatch, Ints, Ints], None, None]:
+    work = Columns(segments, output, leaves := output.scanned(segments))
+    return scan(leaves, pieces, request, work, thread_pool, output.carried.columns)
 
 
 def _report(segments: Segments, totals: Ints, column: str) -> Assigned:

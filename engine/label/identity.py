@@ -1,9 +1,10 @@
 """What labels carry, so that they can be joined back: a key, else a position, else the row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,9 +26,22 @@ class Carried:
 
     @staticmethod
     def of(source: Source, plan: Plan, keep: Sequence[str] | None) -> "Carried":
-        names = keep if keep is not None else _key(source, plan)
-        if keep is not None or names:
-            fields = {name: source.as_written(name) for name in names}
+        *keys, last = Carried.choices(source, plan, keep)
+        return next(
+            (key for key in keys if are_unique(partial(key.first_column, source), source.label)),
+            last,
+        )
+
+    @staticmethod
+    def choices(source: Source, plan: Plan, keep: Sequence[str] | None) -> list["Carried"]:
+        """The best first. All but the last are keys, which must prove to name each row once."""
+        keys = (
+            [Carried({name: source.as_written(name)}) for name in _ids(source, plan)]
+            if keep is None
+            else []
+        )
+        if keep is not None:
+            fields = {name: source.as_written(name) for name in keep}
         elif source.numbered:
             taken, files = source.schema.names, source.parts[0].key is not None
             fields = (
@@ -42,7 +56,11 @@ class Carried:
             fields[free_name("row", taken)] = pa.field(ROW, pa.int64())
         else:
             fields = {field.name: field for field in source.schema}
-        return Carried(fields)
+        return [*keys, Carried(fields)]
+
+    def first_column(self, source: Source) -> Iterator[pa.Array]:
+        request = Request((self.columns[0],))
+        return (batch.column(0) for piece in all_pieces(source) for batch in piece.batches(request))
 
     @property
     def columns(self) -> list[str]:
@@ -57,8 +75,8 @@ class Carried:
         return source.numbered_pieces() if ROW in self.columns else all_pieces(source)
 
 
-def _key(source: Source, plan: Plan) -> list[str]:
-    """The first column that looks like an ID, and proves to name each row once."""
+def _ids(source: Source, plan: Plan) -> list[str]:
+    """The columns that look like IDs."""
     if not source.rereadable:
         return []
     known = {column.name: column for column in plan.columns}
@@ -76,30 +94,37 @@ def _key(source: Source, plan: Plan) -> list[str]:
             if unseen
             else ids
         )
-    return next(([n] for n in source.schema.names if n in ids and _is_unique(source, n)), [])
+    return [name for name in source.schema.names if name in ids]
 
 
-def _is_unique(source: Source, name: str) -> bool:
+def are_unique(read: Callable[[], Iterable[pa.Array]], label: str) -> bool:
+    """Keys that are not in order already are read once more, and sorted."""
+
+    def plain() -> Iterator[pa.Array]:
+        return (ids.cast(value_type(ids.type)) for ids in read() if len(ids))
+
+    first = [*islice(plain(), 2)]
+    if any(pc.count_distinct(ids).as_py() < len(ids) for ids in first):
+        return False
+    if len(first) < 2 or (pa.types.is_integer(first[0].type) and _neighbours(pc.less, plain())):
+        return True
     from tallytree.connectors.duckdb.database import querying, scratch_cursor, stream
 
-    field = source.as_written(name)
-    schema = pa.schema([("id", value_type(field.type))])
-    request = Request((field.name,))
-    batches = (
-        pa.record_batch([batch.column(0).cast(schema.types[0])], schema)
-        for piece in all_pieces(source)
-        for batch in piece.batches(request)
+    schema = pa.schema([("id", first[0].type)])
+    reader = pa.RecordBatchReader.from_batches(
+        schema, (pa.record_batch([ids], schema) for ids in plain())
     )
-    first = list(islice(batches, 1))
-    if any(pc.count_distinct(batch.column(0)).as_py() < len(batch) for batch in first):
-        return False
-    reader = pa.RecordBatchReader.from_batches(schema, chain(first, batches))
     # A sort spills within so little memory, where DuckDB's count of distinct values fails.
-    with querying(source.label), scratch_cursor(128) as cursor:
-        last = None
-        for batch in filter(len, stream(cursor.from_arrow(reader).order("id"), request.batch_rows)):
-            ids = batch.column(0)
-            if ids.null_count or ids[0] == last or pc.equal(ids[1:], ids[:-1]).true_count:
-                return False
-            last = ids[-1]
+    with querying(label), scratch_cursor(128) as cursor:
+        batches = stream(cursor.from_arrow(reader).order("id"), Request.batch_rows)
+        return _neighbours(pc.not_equal, (batch.column(0) for batch in batches if len(batch)))
+
+
+def _neighbours(test: Callable[..., pa.Array], arrays: Iterable[pa.Array]) -> bool:
+    """Whether no value is missing, and each passes the test with the next."""
+    last: list[pa.Array] = []
+    for ids in arrays:
+        joined, last = pa.concat_arrays([*last, ids]), [ids[-1:]]
+        if ids.null_count or test(joined[:-1], joined[1:]).false_count:
+            return False
     return True

@@ -1,6 +1,6 @@
 """Refining rare groups: one pass gathers their rows, and one counts them exactly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,54 +10,66 @@ from numpy.typing import NDArray
 from tallytree.cluster.rare_groups import only, refitted_groups
 from tallytree.cluster.segments import Segments
 from tallytree.label.labeller import Labeller
-from tallytree.label.passes import Passes, Rider
 from tallytree.label.refine import Measuring, with_stats
-from tallytree.label.rows import Batch, Scanner
+from tallytree.label.rows import Batch, Narrowing
 from tallytree.leaves.sample import rows_as_stats
 from tallytree.leaves.stats import GroupStats
-from tallytree.runtime.arrays import ratio
+from tallytree.runtime.arrays import Ints, ratio
+from tallytree.runtime.threads import ThreadPool
 
-_NEAR = 5.0
+NEAR = 5.0
 """A row is gathered if a group explains it at most so many nats worse than an ordinary row."""
 
 _MOST_CELLS = 2_000_000
 
+Pass = Callable[[Callable[[Batch], Any]], Iterable[Any]]
+"""Gives the result of some work on each batch."""
 
-class RareRefinement:
-    """Yields the riders to feed, one a pass. `groups` is the result once all have been fed."""
 
-    def __init__(self, groups: Segments, scanner: Scanner, refit: bool) -> None:
-        self.groups, self._passes, self._refit = groups, Passes(groups, scanner), refit
+def refined_groups(groups: Segments, refit: bool, each: Pass, thread_pool: ThreadPool) -> Segments:
+    if refit and len(groups):
+        nearby = _Nearby(groups)
+        for result in each(nearby.work):
+            nearby.add(result)
+        groups = refitted_groups(groups, nearby.rows())
+    measuring = Measuring(groups, groups.scorer, None, thread_pool)
+    for result in each(measuring.work):
+        measuring.add(result)
+    groups = with_stats(groups, measuring.result().stats)
+    return only(groups, groups.stats.weight > 0) if refit else groups
 
-    def __iter__(self) -> Iterator[Rider]:
-        if self._refit and len(self.groups):
-            yield (nearby := _Nearby(self.groups, self._passes))
-            self.groups = refitted_groups(self.groups, nearby.rows())
-        yield (measuring := Measuring(self.groups, self.groups.scorer, None, self._passes))
-        self.groups = with_stats(self.groups, measuring.result().stats)
-        if self._refit:
-            self.groups = only(self.groups, self.groups.stats.weight > 0)
+
+def nearness(groups: Segments, nats: float) -> Callable[[Batch], Ints]:
+    """For each row of a batch, the rare component within so many nats of its best, or -1."""
+    scorer, rare = groups.scorer, np.append(groups.owner >= 0, False)
+    labeller = Labeller(groups, replace(scorer, bias=scorer.bias + nats * rare[:-1]))
+    active = Narrowing(groups.leaves, groups.active)
+
+    def near(batch: Batch) -> Ints:
+        best = labeller.components(active(batch))[0]
+        return np.where(rare[best], best, -1)
+
+    return near
 
 
 class _Nearby:
     """The rows in or near the groups. Of a large component it keeps a random sample."""
 
-    def __init__(self, groups: Segments, passes: Passes) -> None:
-        scorer, self._rare = groups.scorer, np.append(groups.owner >= 0, False)
-        self._labeller = Labeller(
-            groups, replace(scorer, bias=scorer.bias + _NEAR * self._rare[:-1])
-        )
-        self._layout, self._passes = groups.active.layout, passes
-        columns = len(self._layout.categorical) + len(self._layout.numeric)
-        self._each = max(100, _MOST_CELLS // max(columns, 20) // int(self._rare.sum()))
+    def __init__(self, groups: Segments) -> None:
+        self._near, self._active = nearness(groups, NEAR), Narrowing(groups.leaves, groups.active)
+        self._layout, self._rare = groups.active.layout, groups.owner >= 0
+        columns = len(self._layout.categorical), len(self._layout.numeric)
+        self._each = max(100, _MOST_CELLS // max(sum(columns), 20) // int(self._rare.sum()))
         self._rng = np.random.default_rng(0)
-        self._seen = np.zeros(len(scorer))
-        self._held: list[list[NDArray[Any]]] = []
+        self._seen = np.zeros(len(groups.scorer))
+        codes, numbers = np.empty((columns[0], 0), np.uint16), np.empty((columns[1], 0))
+        self._held: list[list[NDArray[Any]]] = [
+            [np.empty(0, np.int64), np.empty(0), codes, numbers, np.empty(0)]
+        ]
 
     def work(self, batch: Batch) -> list[NDArray[Any]]:
-        batch = self._passes.active(batch).in_scale(self._layout.scale)
-        best, rows = self._labeller.components(batch)[0], batch.rows
-        near = np.flatnonzero(self._rare[best] & (rows.weight > 0))
+        best, rows = self._near(batch), self._active(batch).rows
+        near = np.flatnonzero((best >= 0) & (rows.weight > 0))
         return [a.take(near, axis=-1) for a in (best, rows.weight, rows.points.codes, rows.raw)]
 
     def add(self, result: list[NDArray[Any]]) -> None:

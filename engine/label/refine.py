@@ -10,12 +10,13 @@ from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.segments import Segments, by_size
 from tallytree.label.labeller import Labeller
 from tallytree.label.passes import Passes
-from tallytree.label.rows import Batch
+from tallytree.label.rows import Batch, Narrowing
 from tallytree.label.sampling import RowSample
 from tallytree.leaves.sample import SampledRows
 from tallytree.leaves.stats import GroupStats
 from tallytree.runtime.arrays import Codes, Floats, Int32s, Ints, memory_pool
 from tallytree.runtime.jit import kernel
+from tallytree.runtime.threads import ThreadPool
 from tallytree.tree.points import Rows
 from tallytree.tree.tally import Tally
 
@@ -40,9 +41,10 @@ class Measuring:
     """The sums of one pass under one scorer. Without a family, only its `stats` are of use."""
 
     def __init__(
-        self, segments: Segments, scorer: Scorer, family: Family | None, passes: Passes
+        self, segments: Segments, scorer: Scorer, family: Family | None, thread_pool: ThreadPool
     ) -> None:
-        self._segments, self._family, self._passes = segments, family, passes
+        self._segments, self._family, self._thread_pool = segments, family, thread_pool
+        self._active = Narrowing(segments.leaves, segments.active)
         self._labeller, self._layout = Labeller(segments, scorer), segments.leaves.layout
         self._count = len(segments) + 1
         self._segment_of = np.append(segments.owner, -1) % self._count
@@ -54,8 +56,7 @@ class Measuring:
         self._sums = np.zeros((segments.problem.width, len(scorer) if family else 0))
 
     def work(self, batch: Batch) -> tuple[Int32s, Rows, float, Floats]:
-        batch = batch.in_scale(self._layout.scale)
-        active, weight = self._passes.active(batch), batch.rows.weight
+        active, weight = self._active(batch), batch.rows.weight
         best, top = self._labeller.components(active)
         sums, rows = np.zeros_like(self._sums), active.rows
         gather = self._segments.active.layout.offsets, rows.points.codes, rows.scaled, weight
@@ -65,23 +66,28 @@ class Measuring:
                 _gather(*gather, span.start, np.zeros(len(shares), np.int64), shares, sums)
         elif self._family:
             _gather(*gather, 0, np.maximum(best, 0), (best >= 0)[:, None].astype(float), sums)
-        segment = np.where(weight > 0, self._segment_of[best], -1).astype(np.int32)
-        return segment, batch.rows, float(top @ weight), sums
+        return *self.given(batch, best)[:2], float(top @ weight), sums
+
+    def given(self, batch: Batch, best: Ints) -> tuple[Int32s, Rows, float, Floats]:
+        """In place of `work`, where each row's best component is known and there is no family."""
+        segment = np.where(batch.rows.weight > 0, self._segment_of[best], -1).astype(np.int32)
+        return segment, batch.rows, 0.0, self._sums
 
     def add(self, result: tuple[Int32s, Rows, float, Floats]) -> None:
         segment, rows, score, sums = result
-        self._tally.add(rows, segment, self._passes.thread_pool)
+        self._tally.add(rows, segment, self._thread_pool)
         self._objective, self._sums = self._objective + score, self._sums + sums
 
     def result(self) -> Measured:
-        self._tally.sum_up(self._passes.thread_pool)
+        self._tally.sum_up(self._thread_pool)
         stats = GroupStats(*self._tally.totals())
         return Measured(self._labeller.scorer, self._objective, stats, self._sums.T)
 
 
 def measure(segments: Segments, scorer: Scorer, family: Family | None, passes: Passes) -> Measured:
-    measuring = Measuring(segments, scorer, family, passes)
-    passes.feed(measuring)
+    measuring = Measuring(segments, scorer, family, passes.thread_pool)
+    for result in passes(measuring.work):
+        measuring.add(result)
     return measuring.result()
 
 

@@ -58,17 +58,42 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows.weight)
 
-    def in_scale(self, scale: Scale) -> "Batch":
-        if all(map(np.array_equal, scale, self.scale)):
-            return self
-        rows = _rows(scale, self.rows.weight, self.rows.points.codes, self.rows.raw)
-        return replace(self, rows=rows, scale=scale)
+    @staticmethod
+    def of_codes(scale: Scale, weight: Floats, codes: Codes, raw: Floats) -> "Batch":
+        rows = _rows(scale, weight, codes, raw)
+        return Batch(rows, pa.record_batch({}), np.zeros(len(codes), np.int64), scale)
+
+    def weighing(self, weight: Floats) -> "Batch":
+        return replace(self, rows=self.rows._replace(weight=weight))
 
 
 def _rows(scale: Scale, weight: Floats, codes: Codes, raw: Floats) -> Rows:
     scaled, coords = blank(raw.shape, np.float64), blank(raw.shape, np.float32)
     scale_columns(scale, np.ones(len(raw)), raw, scaled, coords, 0, len(raw))
     return Rows(weight, Points(codes, coords), raw, scaled)
+
+
+class Narrowing:
+    """From batches in the layout of some leaves to those of leaves with some of their columns."""
+
+    def __init__(self, whole: Leaves, part: Leaves) -> None:
+        categorical, _, numeric = whole.positions(part.layout.plan.used)
+        self._categorical, self._numeric = _as_slice(categorical), _as_slice(numeric)
+        self._scale = part.layout.scale
+        self._rescaled = not all(map(np.array_equal, self._scale, whole.layout.scale.take(numeric)))
+
+    def __call__(self, batch: Batch) -> Batch:
+        weight, (codes, coords), raw, scaled = batch.rows
+        codes, numeric = codes[self._categorical], self._numeric
+        rows = Rows(weight, Points(codes, coords[numeric]), raw[numeric], scaled[numeric])
+        if self._rescaled:
+            rows = _rows(self._scale, weight, codes, rows.raw)
+        return Batch(rows, batch.extra, batch.unseen[self._categorical], self._scale, batch.empty)
+
+
+def _as_slice(places: Ints) -> Ints | slice:
+    """A slice copies nothing."""
+    return slice(len(places)) if np.array_equal(places, np.arange(len(places))) else places
 
 
 class Coder:

@@ -15,7 +15,6 @@ from tallytree.birch.features import SCALED_MEAN, SCALED_SQUARES, SEEN
 from tallytree.encoding.columns import CATEGORICAL, INTERVAL, Column, Derivation, Plan
 from tallytree.encoding.scale import identity
 from tallytree.errors import whole_number
-from tallytree.leaves.recurring import Recurring
 from tallytree.leaves.reduced import free_name
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
 from tallytree.runtime.arrays import Floats, ratio
@@ -85,14 +84,3 @@ def _counts(leaves: Leaves, j: int, edges: Floats) -> Floats:
     inside = np.diff(below, prepend=0, append=1) * cells[:, [SEEN]]
     missing = leaves.stats.weight - cells[:, SEEN]
     return np.column_stack([0 * missing, inside, missing * (missing > 1e-9 * leaves.stats.weight)])
-
-
-def with_interval_codes(rows: Recurring, layout: Layout) -> Recurring:
-    """For single rows that have all the layout's other columns."""
-    numbers = {column.name: line for column, line in zip(layout.numeric, rows.numbers, strict=True)}
-    codes = [rows.codes]
-    for how in (column.derived for column in layout.categorical):
-        if how and how.part == INTERVAL:
-            places = np.searchsorted(how.value, line := numbers[how.source], "right")
-            codes.append(np.where(np.isnan(line), len(how.value) + 1, places)[None] + 1)
-    return rows._replace(codes=np.vstack(codes).astype(np.uint16))

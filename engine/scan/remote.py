@@ -39,8 +39,10 @@ _PATIENCE = 0.5
 """Seconds after which a waiting caller gets a turn, in which it can save itself and stop."""
 
 
-def ranges(pieces: Iterable[Piece], total: int | None, label: str) -> Iterator[list[Piece]]:
-    wanted = isqrt((total or 0) * _RANGE_SCALE)
+def ranges(
+    pieces: Iterable[Piece], total: int | None, label: str, least: int = 0
+) -> Iterator[list[Piece]]:
+    wanted = least or isqrt((total or 0) * _RANGE_SCALE)
     taken: list[Piece] = []
     rows = 0
     for piece in pieces:
@@ -59,7 +61,10 @@ def ranges(pieces: Iterable[Piece], total: int | None, label: str) -> Iterator[l
 
 
 def in_order(
-    executor: Executor, task: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]
+    executor: Executor,
+    task: Callable[..., Result],
+    jobs: Iterable[tuple[Any, ...]],
+    at_once: int = _IN_FLIGHT,
 ) -> Generator[tuple[tuple[Any, ...], Result] | None, None, None]:
     """Each job's arguments and its result, and None now and then while the next is not ready."""
     if hasattr(executor, "get_executor"):  # A Dask client, whose own futures are of another kind.
@@ -71,7 +76,7 @@ def in_order(
         # Each kind of executor has errors of its own for lost workers.
         with explained("The workers failed", cure, (Exception,)):
             while True:
-                more = islice(waiting, _IN_FLIGHT - len(running))
+                more = islice(waiting, at_once - len(running))
                 running.extend((job, executor.submit(task, *job)) for job in more)
                 if not running:
                     return

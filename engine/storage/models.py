@@ -68,6 +68,14 @@ def segments_record(segments: Segments) -> Document:
     }
 
 
+def packed(segments: Segments) -> bytes:
+    return envelope.to_bytes(segments_record(segments))
+
+
+def unpacked(data: bytes) -> Segments:
+    return segments_from(envelope.from_bytes(data))
+
+
 def load_segments(path: str | Path) -> Segments:
     with envelope.reading(path) as document:
         if document["kind"] == "summary":

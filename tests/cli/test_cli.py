@@ -209,22 +209,26 @@ def test_the_demos_rare_customers_are_its_first_rare_group():
 
 
 @pytest.mark.parametrize("flags", ["", "--method click", "--method hierarchical -k 6"])
-def test_run_finds_rare_groups_in_the_passes_that_it_makes_anyway(cli, monkeypatch, flags):
+def test_run_finds_rare_groups_in_the_pass_that_labels(cli, monkeypatch, flags):
     table = shop.CUSTOMERS.table(20_000)
     rng, ring = np.random.default_rng(0), np.full(40, 6)
     drawn = {name: draw(rng, ring) for name, draw in shop.CUSTOMERS.columns.items()}
     table = pa.concat_tables([table, pa.table(drawn | {"truth": ring.astype(np.int16)})])
     write(Path("shop.parquet"), table)
     monkeypatch.setattr("tallytree.label.passes._HELD_BYTES", 0)
-    scans, scan = [], rows.scan
-    monkeypatch.setattr(rows, "scan", lambda *given: scans.append(1) or scan(*given))
+    scans, read = [], rows.read
+    monkeypatch.setattr(
+        rows, "read", lambda *given, **named: scans.append(1) or read(*given, **named)
+    )
     out = cli(f"run shop.parquet -o out --exclude truth --keep truth {flags}").out
-    assert "1 rare group in" in out and "gift cards" in Path("out/report.html").read_text()
-    assert len(scans) <= 2 or flags
+    assert "1 rare group in" in out and "chargeback" in Path("out/report.html").read_text()
+    assert len(scans) == 1 or "click" in flags
     labels = pq.read_table("out/labels.parquet").to_pydict()
     found, truth = np.array(labels["rare_group"]) == 0, np.array(labels["truth"]) == 6
     assert (found != truth).sum() <= 2
     assert tt.load("out/rare.model").sizes == {0: found.sum()}
+    cli("assign out/segments.model shop.parquet --rare out/rare.model --keep truth -o own.parquet")
+    assert pq.read_table("own.parquet").to_pydict() == labels
     assert "1 rare group in" in cli("rare out/summary.tally --refine shop.parquet -o r.model").out
     assert cli("report r.model -o r.html").out.startswith("r.html: 1 rare group")
 
