@@ -16,6 +16,7 @@ from benchmarks.environments import PINS, python_for
 from tallytree import TallytreeError
 
 SUITES = (
+    "job",
     "real",
     "speed",
     "shapes",

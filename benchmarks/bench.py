@@ -99,12 +99,18 @@ class Bench:
         table: Table,
         repeats: int = 3,
         limit: float = 90,
+        variables: dict[str, str] | None = None,
         **options: Any,
     ) -> Result:
-        return self.series(contender, [(table, options)], repeats, limit)[0]
+        return self.series(contender, [(table, options)], repeats, limit, variables)[0]
 
     def series(
-        self, contender: Contender, cases: Sequence[Case], repeats: int = 1, limit: float = 150
+        self,
+        contender: Contender,
+        cases: Sequence[Case],
+        repeats: int = 1,
+        limit: float = 150,
+        variables: dict[str, str] | None = None,
     ) -> list[Result]:
         """Run the cases in one process of at most `limit` seconds, after a warm-up."""
         paths = [self.path(table) for table, _ in cases]
@@ -131,7 +137,7 @@ class Bench:
             folder = Path(scratch)
             (folder / "order.json").write_text(json.dumps(order, default=str))
             command = [python, "-m", "benchmarks.worker", folder]
-            if not self._run(f"{name} on {paths[0].name}", command, limit, {}):
+            if not self._run(f"{name} on {paths[0].name}", command, limit, variables or {}):
                 return [Result(path) for path in paths]
             found = json.loads((folder / "results.json").read_text())
             labels = {int(file.stem): np.load(file) for file in folder.glob("*.npy")}

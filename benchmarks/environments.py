@@ -14,7 +14,7 @@ PINS = {
     "faster_kmodes": ("FasterKModes==0.1.2", "scipy==1.17.1"),
     "stepmix": ("stepmix==3.0.0", "pandas==3.1.2", *_LEARNING),
     "betula": ("betula-cluster==1.4.0",),
-    "sklearn": _LEARNING,
+    "sklearn": (*_LEARNING, "duckdb==2.0.1", "pandas==3.1.2"),
 }
 """A peer's contenders are the functions in contenders/peers.py whose names start with its key."""
 

@@ -187,7 +187,7 @@ def shared(name: str) -> Path:
     return path
 
 
-def kept(path: Path, write: Callable[[Path], None]) -> Path:
+def kept(path: Path, write: Callable[[Path], object]) -> Path:
     if not path.exists():
         unfinished = path.parent / f"unfinished-{path.name}"
         shutil.rmtree(unfinished, ignore_errors=True)

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
+from threadpoolctl import threadpool_limits
+
 from tallytree.api import SummaryOptions, inspect, summarize
 from tallytree.cluster.fitting import Clusterer, FitOptions, checked_options
 from tallytree.cluster.methods import MethodName
@@ -99,7 +101,8 @@ def run(
     building = _taken(options, SummaryOptions.__annotations__)
     models = [match] if isinstance(match, str | Path) else []
     old = None if match is None else Model(segments_of(match))
-    with _made(folder) as place:
+    # The matrices are small, and idle threads of BLAS would spin on the cores that passes need.
+    with _made(folder) as place, threadpool_limits(1, "blas"):
         check = partial(_check_outputs, place, overwrite, resume)
         check(models)
         with step("Opening"):
@@ -123,8 +126,10 @@ def run(
             with step("Summarizing") as progress:
                 building |= {"checkpoint": summary_path, "resume": resume, "executor": executor}
                 summary = summarize(opened, threads=threads, progress=progress, **building)
-            with step("Clustering"):
-                model = summary.cluster(k, method, match=old, threads=threads, **fitting)
+            with step("Clustering") as progress:
+                model = summary.cluster(
+                    k, method, match=old, threads=threads, progress=progress, **fitting
+                )
                 model = model.nearest() if nearest else model
             with step("Finding rare groups"):
                 groups = summary.rare_groups(seed=fitting.get("seed", 0))._segments

@@ -372,6 +372,7 @@ class Summary:
         ignore_nulls: bool = False,
         match: Model | str | Path | None = None,
         threads: int | None = None,
+        progress: Progress | None = None,
         **own: Unpack[MethodOptions],
     ) -> Model:
         """Find segments among the leaves. The table is not read.
@@ -399,6 +400,8 @@ class Summary:
             An earlier model. Its segments, numbers and names stay until the rows call for change.
         threads : int, optional
             By default the cores, up to 16. The result does not depend on it.
+        progress : callable, optional
+            Called with the solutions tried so far, and None, since their number is not known.
         **own
             For "kmodes", "kmeans" and "kprototypes": `init`, the first centres, and `max_iter`.
             For "kmedoids": `distance`, "tree", "manhattan" or "jaccard". For "hierarchical":
@@ -434,6 +437,7 @@ class Summary:
             column_weights=column_weights,
             ignore_nulls=ignore_nulls,
             threads=threads,
+            progress=progress,
             **own,
         )
         model = Model(pooled(found))

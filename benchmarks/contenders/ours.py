@@ -246,3 +246,14 @@ def _time_in_tasks() -> Iterator[list[float]]:
 
     with mock.patch.object(Task, "finish", timed):
         yield spans
+
+
+def summarize_file(clock: Clock, path: str) -> Facts:
+    with clock():
+        return {"rows": tt.summarize(path).n_rows}
+
+
+def choose_k(clock: Clock, path: str, k: int | None = None) -> Facts:
+    summary = tt.summarize(path, exclude=["truth"] if path.endswith("rings.parquet") else None)
+    with clock():
+        return {"k": summary.cluster(k).k}

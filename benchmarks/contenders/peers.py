@@ -148,3 +148,35 @@ def sklearn_birch(
 
     model = Birch(n_clusters=k, threshold=threshold)
     return _timed(clock, model.fit_predict, as_matrix(path, rows))
+
+
+def sklearn_on_a_sample(clock: Clock, path: str, rows: int = 100_000) -> Facts:
+    """What an analyst would write: DuckDB draws a sample, and one-hot KMeans labels every row.
+
+    Labelling is timed on the first ten times `rows` rows, and scaled to the rest.
+    """
+    import duckdb
+    from sklearn.cluster import KMeans
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    with clock():
+        sample = duckdb.sql(f"FROM '{path}' USING SAMPLE {rows} ROWS (reservoir, 0)").df()
+        names = [name for name in sample if name != "truth" and not name.endswith("_id")]
+        sample = sample[names].select_dtypes(exclude=["datetime", "datetimetz"])
+        numbers = [*sample.select_dtypes("number")]
+        encoder = make_column_transformer(
+            (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+            remainder=OneHotEncoder(handle_unknown="ignore", max_categories=50),
+        )
+        model = make_pipeline(encoder, KMeans(8, random_state=0)).fit(sample)
+    fitting, table = (
+        clock.seconds,
+        duckdb.sql(f"FROM '{path}'").select(*map(duckdb.ColumnExpression, sample)),
+    )
+    with clock():
+        batches = table.limit(10 * rows).to_arrow_reader(rows)
+        done = sum(len(model.predict(batch.to_pandas())) for batch in batches)
+    return {"all_seconds": fitting + clock.seconds * len(table) / done}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from benchmarks.worker import Clock, Facts
@@ -67,3 +68,8 @@ def drain_duckdb(clock: Clock, path: str) -> Facts:
     with clock(), duckdb.connect(path, True, {"threads": pa.cpu_count()}) as database:
         batches = database.sql("SELECT * EXCLUDE (truth) FROM planted").to_arrow_reader(122_880)
         return {"rows": sum(map(len, batches))}
+
+
+def stream_csv(clock: Clock, path: str) -> Facts:
+    with clock():
+        return {"rows": sum(map(len, pyarrow.csv.open_csv(path)))}

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from tallytree.connectors.csv import workbook
 from tallytree.connectors.csv.evidence import Evidence
 from tallytree.connectors.csv.files import CsvPart
+from tallytree.connectors.csv.parsed import Parsed
 from tallytree.connectors.csv.readings import DATE, DURATION, POINT
 from tallytree.connectors.csv.text import CsvOptions, CsvText
 from tallytree.connectors.failures import explained
@@ -34,13 +35,14 @@ class SheetPart(CsvPart):
         found: DataFile,
         options: CsvOptions,
         evidence: Mapping[str, Evidence],
+        parsed: Parsed,
         sheet: str | None,
     ) -> None:
         self._sheet = sheet
         self._typed: dict[int, set[str]] = defaultdict(set)
         """By column, the readings that its typed cells need."""
         self._remarks: list[str] = []
-        super().__init__(found, options, evidence)
+        super().__init__(found, options, evidence, parsed)
         self.notes += self._remarks
 
     def as_text(self, options: CsvOptions, evidence: Mapping[str, Evidence]) -> CsvText:

@@ -1,4 +1,4 @@
-"""CSV files as a source. Opening reads each once, to count its rows and settle its types."""
+"""CSV files as a source. Opening parses each once, counts its rows and settles its types."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,43 +8,77 @@ import pyarrow.compute as pc
 
 from tallytree.connectors.columns import rows_per_batch
 from tallytree.connectors.csv.evidence import Evidence
-from tallytree.connectors.csv.source import TextPart, TextSource
+from tallytree.connectors.csv.parsed import Kept, Parsed
+from tallytree.connectors.csv.source import TextPart, TextSource, origin_of
 from tallytree.connectors.csv.survey import filled, survey
 from tallytree.connectors.csv.text import CsvOptions, CsvText
 from tallytree.connectors.files.formats import DataFile
-from tallytree.connectors.sampling import cut
+from tallytree.connectors.sampling import cut, within
 from tallytree.connectors.source import EMPTY_ROWS, Request
 
 
 class CsvPart(TextPart):
     def __init__(
-        self, found: DataFile, options: CsvOptions, evidence: Mapping[str, Evidence]
+        self, found: DataFile, options: CsvOptions, evidence: Mapping[str, Evidence], parsed: Parsed
     ) -> None:
         super().__init__(found)
+        self._parsed, self._kept = parsed, list[tuple[Kept | None, int, int]]()
+        """Each chunk, with its rows that are not empty, and all its rows."""
         with self.reading():
             self.text = self.as_text(options, evidence)
-            self.rows, self.notes = survey(self.text, evidence, vouched=options.header is not None)
+            self.rows, self.notes = survey(
+                self.text, self._keeping(), evidence, vouched=options.header is not None
+            )
         self.types = dict.fromkeys(filter(None, self.text.names)) | {EMPTY_ROWS: pa.bool_()}
 
     def as_text(self, options: CsvOptions, evidence: Mapping[str, Evidence]) -> CsvText:
         self.found.refuse_foreign()
         return CsvText.of(self.found, options)
 
-    def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
-        names = self.stored(request)
-        with self.unchanging():
-            for text in cut(self._batches(EMPTY_ROWS in names, rows_per_batch(request)), runs):
-                columns = dict(zip([*self.text.names, EMPTY_ROWS], text.columns, strict=True))
-                yield self.complete(self.converted(columns, names) if names else text, request)
+    def _keeping(self) -> Iterator[list[pa.Array]]:
+        """The columns of each chunk, as codes and without the empty rows."""
+        for batch in self._coded():
+            rows = _without_empty(batch)
+            self._kept.append((self._parsed.keep(batch), len(rows), len(batch)))
+            yield rows.columns[:-1]
 
-    def _batches(self, with_empty: bool, size: int) -> Iterator[pa.RecordBatch]:
+    def _coded(self) -> Iterator[pa.RecordBatch]:
         for columns in self.text.chunks():
-            kept = filled(columns)
-            batch = pa.record_batch(
-                [*columns, pc.invert(kept)], [*map(str, range(len(columns) + 1))]
+            arrays = [
+                *(column.dictionary_encode() for column in columns),
+                pc.invert(filled(columns)),
+            ]
+            yield pa.record_batch(arrays, [*map(str, range(len(arrays)))])
+
+    def rows_at(self, request: Request, runs: Sequence[range]) -> Iterator[pa.RecordBatch]:
+        names, size = self.stored(request), rows_per_batch(request)
+        places = {name: j for j, name in enumerate([*self.text.names, EMPTY_ROWS])}
+        wanted = {name: places[name] for name in [*map(origin_of, names), EMPTY_ROWS]}
+        with self.unchanging():
+            for chunk in self._chunks(sorted(wanted.values()), EMPTY_ROWS in names, runs):
+                for text in (chunk.slice(start, size) for start in range(0, len(chunk), size)):
+                    columns = {name: text[str(j)] for name, j in wanted.items()}
+                    yield self.complete(self.converted(columns, names) if names else text, request)
+
+    def _chunks(
+        self, columns: list[int], with_empty: bool, runs: Sequence[range]
+    ) -> Iterator[pa.RecordBatch]:
+        if not all(kept for kept, *_ in self._kept):
+            yield from cut(
+                self._coded() if with_empty else map(_without_empty, self._coded()), runs
             )
-            batch = batch if with_empty or not kept.false_count else batch.filter(kept)
-            yield from (batch.slice(start, size) for start in range(0, len(batch), size))
+            return
+        start = 0
+        for kept, *counts in self._kept:
+            if kept and (own := within(runs, start, counts[with_empty])):
+                batch = self._parsed.read(kept, columns)
+                yield from cut([batch if with_empty else _without_empty(batch)], own)
+            start += counts[with_empty]
+
+
+def _without_empty(batch: pa.RecordBatch) -> pa.RecordBatch:
+    empty = batch.column(batch.num_columns - 1)
+    return batch.filter(pc.invert(empty)) if empty.true_count else batch
 
 
 class CsvSource(TextSource):
@@ -58,5 +92,6 @@ class CsvSource(TextSource):
         part: Callable[..., CsvPart] = CsvPart,
     ) -> None:
         evidence: dict[str, Evidence] = defaultdict(Evidence)
-        parts = [part(file, options, evidence) for file in files]
+        parsed = Parsed()
+        parts = [part(file, options, evidence, parsed) for file in files]
         super().__init__(parts, label, evidence, parts[0].text.delimiter)

@@ -148,4 +148,8 @@ def type_of(reading: str) -> pa.DataType:
 
 
 def converted(values: pa.Array, reading: str) -> pa.Array:
-    return READINGS[reading](bare(values)) if reading in READINGS else values
+    if reading not in READINGS:
+        return values
+    if pa.types.is_dictionary(values.type):
+        return converted(values.dictionary, reading).take(values.indices)
+    return READINGS[reading](bare(values))

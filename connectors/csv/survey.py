@@ -1,8 +1,9 @@
 """One pass over a CSV file: its rows, what its columns could be, and whether its header is one."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,33 +24,40 @@ def filled(columns: Sequence[pa.Array]) -> pa.Array:
     return reduce(pc.or_, (column.is_valid() for column in columns))
 
 
-def survey(text: CsvText, evidence: Mapping[str, Evidence], vouched: bool) -> tuple[int, list[str]]:
+def survey(
+    text: CsvText, chunks: Iterable[list[pa.Array]], evidence: Mapping[str, Evidence], vouched: bool
+) -> tuple[int, list[str]]:
     """Gives the rows that are not empty, and notes. `vouched` accepts what is only suspect."""
     path, names = text.found.path, text.names
     header = f"The header on line {text.first_line + 1} of {path!r}"
     rows, totals, numeric, strays = 0, 0, list[int](), dict[int, str]()
     first: list[str | None] = []
     last = first
-    for chunk in text.chunks():
-        columns = [column.filter(kept) for kept in [filled(chunk)] for column in chunk]
+    for columns in chunks:
         if not len(columns[0]):
             continue
         if not rows:
             first = [column[0].as_py() for column in columns]
-            numeric = [j for j, c in enumerate(columns) if _mostly_numbers(c[:_FIRST_ROWS])]
+            numeric = [
+                j
+                for j, c in enumerate(columns)
+                if _mostly_numbers(c[:_FIRST_ROWS].dictionary_decode())
+            ]
         rows, last = rows + len(columns[0]), [column[-1].as_py() for column in columns]
-        totals += pc.match_substring_regex(pc.coalesce(*columns), _TOTAL).true_count
+        totals += _totals(columns)
         for j, (name, column) in enumerate(zip(names, columns, strict=True)):
             if not name and column.null_count < len(column):
                 raise TallytreeError(
                     f"{header} has no name for column {j + 1}. Name it, remove the line if it is "
                     "a title, or pass --no-header."
                 )
-            evidence[name].add(column)
+            evidence[name].add(column.dictionary)
             if j in numeric and j not in strays and not evidence[name].possible:
-                strays |= {j: odd} if (odd := _stray(column, evidence[name])) else {}
+                strays |= {j: odd} if (odd := _stray(column.dictionary, evidence[name])) else {}
         echoes = (
-            pc.equal(column, name) for name, column in zip(names[:8], columns, strict=False) if name
+            pc.equal(column.dictionary, name).take(column.indices)
+            for name, column in zip(names[:8], columns, strict=False)
+            if name
         )
         if not vouched and len(names) > 1 and reduce(pc.and_, echoes).true_count:
             raise TallytreeError(
@@ -79,6 +87,16 @@ def survey(text: CsvText, evidence: Mapping[str, Evidence], vouched: bool) -> tu
             )
         notes.append(f"In {path!r}, the {misfit}. It is counted as data.")
     return rows, notes
+
+
+def _totals(columns: Sequence[pa.Array]) -> int:
+    """The rows whose first value is a word for totals."""
+    leading = takewhile(lambda j: j == 0 or columns[j - 1].null_count, range(len(columns)))
+    marks = (
+        pc.match_substring_regex(columns[j].dictionary, _TOTAL).take(columns[j].indices)
+        for j in leading
+    )
+    return int(pc.coalesce(*marks).true_count)
 
 
 def _stray(values: pa.Array, evidence: Evidence) -> str | None:

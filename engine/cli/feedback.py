@@ -20,6 +20,8 @@ LINE_EVERY = 10.0
 RATE_OVER = 10.0
 """The seconds behind a rate, so that start-up and a resumed run's old rows do not skew it."""
 
+_UNITS = {"Clustering": "fits"}
+
 log = logging.getLogger("tallytree")
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -59,8 +61,8 @@ def notes() -> Iterator[None]:
 class Meter:
     """Rows done, rate and time left, over one or more passes."""
 
-    def __init__(self) -> None:
-        self._passes = 1
+    def __init__(self, unit: str = "rows") -> None:
+        self._passes, self._unit = 1, unit
         self._recent: deque[tuple[int, float]] = deque()
 
     def status(self, done: int, total: int | None, now: float) -> str:
@@ -72,10 +74,10 @@ class Meter:
         while len(recent) > 2 and now - recent[1][1] > RATE_OVER:
             recent.popleft()
         parts = [f"pass {self._passes}"] if self._passes > 1 else []
-        parts.append(f"{done:,} of {total:,} rows" if total else f"{done:,} rows")
+        parts.append(f"{done:,} of {total:,} rows" if total else f"{done:,} {self._unit}")
         rows, seconds = done - recent[0][0], now - recent[0][1]
         if rows and seconds:
-            parts.append(f"{rows / seconds:,.0f} rows/s")
+            parts.append(f"{rows / seconds:,.0f} {self._unit}/s")
             if total and total > done:
                 parts.append(f"{timedelta(seconds=round((total - done) * seconds / rows))} left")
         return ", ".join(parts)
@@ -93,7 +95,7 @@ def phase(title: str) -> Iterator[reading.Progress]:
         transient=True,
         redirect_stdout=False,
     )
-    task, meter, status = bar.add_task("", total=None), Meter(), ""
+    task, meter, status = bar.add_task("", total=None), Meter(_UNITS.get(title, "rows")), ""
     began = last_line = time.monotonic()
 
     def report(done: int, total: int | None) -> None:

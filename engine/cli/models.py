@@ -72,8 +72,8 @@ def fit(summary: "tt.Summary", *, nearest: bool = False, **given: Any) -> "tt.Mo
     """Cluster with the flags of `fitting`."""
     from tallytree.cli.feedback import phase
 
-    with phase("Clustering"):
-        model = summary.cluster(**merging(given))
+    with phase("Clustering") as progress:
+        model = summary.cluster(progress=progress, **merging(given))
     return model.nearest() if nearest else model
 
 

@@ -2,9 +2,11 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sized
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 from typing import Any, Protocol, TypedDict
 
 import numpy as np
@@ -29,8 +31,8 @@ from tallytree.runtime.threads import ThreadPool
 
 log = logging.getLogger("tallytree")
 
-MOST_CELLS = 1 << 26
-"""The limit on leaves times k: the search holds several matrices of that many scores."""
+MOST_CELLS = 1 << 22
+"""The limit on leaves times k, plus the leaves' stored counts. A search holds several of each."""
 
 
 class Clusterer(Protocol):
@@ -80,6 +82,7 @@ def fit_segments(
     ignore_nulls: bool = False,
     column_weights: Mapping[str, float] | None = None,
     threads: int | None = None,
+    progress: Callable[[int, int | None], None] | None = None,
     old: Segments | None = None,
     **own: Any,
 ) -> Segments:
@@ -103,7 +106,9 @@ def fit_segments(
     least = size_in_evidence("min_size", min_size, leaves)
     most = np.inf if max_size is None else size_in_evidence("max_size", max_size, leaves)
     with fitting_threads(threads) as thread_pool:
-        options = Options(thread_pool, seed, starts, 0 if max_size else least, most)
+        options = Options(
+            thread_pool, seed, starts, 0 if max_size else least, most, _counting(progress)
+        )
         if old is not None:
             _note_other_origins(old.leaves.layout.plan, plan)
         found, free = None, not own and max_size is None
@@ -121,6 +126,17 @@ def fit_segments(
         if own[key] is not None or key != "init"
     }
     return replace(found, options=again | given)
+
+
+def _counting(progress: Callable[[int, int | None], None] | None) -> Callable[[], None]:
+    fits, lock = count(1), threading.Lock()
+
+    def fitted() -> None:
+        if progress:
+            with lock:
+                progress(next(fits), None)
+
+    return fitted
 
 
 def _note_other_origins(old: Plan, new: Plan) -> None:
@@ -268,8 +284,7 @@ def check_k(k: int, problem: Problem, options: Options) -> None:
             f"k is {k}, but there are only {problem.distinct} distinct rows or leaves to cluster. "
             f"Use a k of at most {problem.distinct}."
         )
-    if k * len(problem.weight) > MOST_CELLS:
-        most = MOST_CELLS // len(problem.weight)
+    if k > (most := max(MAX_K, (MOST_CELLS - problem.sufficient.nnz) // len(problem.weight))):
         raise TallytreeError(
             f"With this many leaves k can be at most {most:,}. Lower k or max_leaves."
         )

@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -42,6 +43,8 @@ class Options:
     """In the units of `Problem.weight`."""
 
     max_size: float = np.inf
+    fitted: Callable[[], None] = lambda: None
+    """Any thread calls it after each solution that it has tried."""
 
 
 @dataclass(frozen=True)

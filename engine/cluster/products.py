@@ -7,9 +7,9 @@ from scipy import sparse
 
 from tallytree.runtime.arrays import Floats, Int32s, Ints, blank
 from tallytree.runtime.jit import kernel, uint32
-from tallytree.runtime.simd import SCORES, add_multiple, add_scores, no_scores, store
+from tallytree.runtime.simd import SCORES, add_multiple, add_scores, highest, no_scores, store
 
-NEGLIGIBLE = 30.0
+NEGLIGIBLE = 20.0
 """A probability this many nats below the highest is taken for 0."""
 
 
@@ -127,6 +127,9 @@ def _add_shares(lines: Lines, shares: Floats, sums: Floats) -> None:
     vectors = shares.shape[1] // SCORES
     for line in range(len(shares)):
         for vector in range(vectors):
+            # Most leaves belong to one or two segments.
+            if highest(add_scores(no_scores(), shares, line * vectors + vector))[1] == 0:
+                continue
             for at in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
                 index = columns[at] * vectors + vector
                 before = add_scores(no_scores(), sums, index)

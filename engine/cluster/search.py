@@ -49,6 +49,7 @@ def search(family: Family, k: int, options: Options, criteria: Sequence[Criterio
 
     def run(index: int) -> tuple[float, Scorer]:
         solution = family.converge(problem.sums(starts[index](rngs[index]), k), 30, _ROUGH)
+        options.fitted()
         return solution.objective, solution.scorer
 
     def improve(index: int) -> Solution:

@@ -159,3 +159,9 @@ def test_the_published_latent_classes(shared, name, k, maximum):
     model = summary.cluster()
     assert model.k == k
     assert model.evaluate(path)["log_likelihood"] * summary.n_rows == pytest.approx(maximum, abs=1)
+
+
+def test_fitting_reports_each_solution_that_it_tries():
+    calls, values = [], np.random.default_rng(0).normal(size=(2, 300))
+    tt.summarize(pa.table([*values], ["x", "y"])).cluster(progress=lambda *own: calls.append(own))
+    assert len(calls) > 10 and calls == [(done + 1, None) for done in range(len(calls))]

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from source_reading import read, refused
 
-from tallytree.connectors.csv import text
+import tallytree as tt
+from tallytree.connectors.csv import parsed, text
 from tallytree.connectors.csv.evidence import Evidence
 from tallytree.connectors.csv.readings import converted
 
@@ -293,3 +294,19 @@ def test_timestamps_in_utc_and_those_in_doubt(saved, caplog):
         assert column_of(saved, written) == written and not caplog.text
     assert column_of(saved, ["12/1/2010 13:04"]) == ["12/1/2010 13:04"]
     assert "whether the day or the month comes first" in caplog.text
+
+
+@pytest.mark.parametrize(("room", "once"), [(1 << 30, True), (1, False)])
+def test_a_file_is_parsed_once_where_its_codes_have_room(tmp_path, monkeypatch, room, once):
+    lines = [f"{'abc'[i % 3]},{i % 50}" if i % 700 else "," for i in range(1, 3000)]
+    (path := tmp_path / "late.csv").write_text("\n".join(["kind,amount", *lines, "a,0.5"]))
+    parses, chunks = [], text.CsvText.chunks
+    monkeypatch.setattr(text.CsvText, "chunks", lambda own: parses.append(1) or chunks(own))
+    monkeypatch.setattr(text, "_CHUNK", 2000)
+    monkeypatch.setattr(parsed, "MOST_BYTES", room)
+    tt.run(path, tmp_path / "out", k=2)
+    assert (len(parses) == 1) is once
+    amounts = [i % 50 for i in range(1, 3000) if i % 700] + [0.5]
+    found = tt.load(tmp_path / "out" / "summary.tally").moments("amount")
+    assert found.mean == pytest.approx(sum(amounts) / len(amounts))
+    assert sum(tt.load(tmp_path / "out" / "segments.model").sizes.values()) == len(amounts)

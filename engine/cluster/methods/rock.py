@@ -22,6 +22,7 @@ from tallytree.cluster.seeding import Random
 from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import Floats, Ints, ratio, sums_by
 from tallytree.runtime.jit import inner, kernel
+from tallytree.runtime.threads import ThreadPool
 
 log = logging.getLogger("tallytree")
 
@@ -45,7 +46,9 @@ def fit(problem: Problem, k: int, options: Options, theta: float | None = None) 
         raise TallytreeError(f"theta must be above 0 and below 1, not {theta!r}.")
     else:
         thetas = [float(theta)]
-    groups = options.thread_pool.map(
+    # Two tables of links among very many leaves would not fit side by side.
+    each = options.thread_pool.map if len(problem.weight) <= MOST_JOINED // 2 else ThreadPool(1).map
+    groups = each(
         lambda own: _clusters(items, problem.weight, own, k, options.min_size, weed=theta is None),
         thetas,
     )

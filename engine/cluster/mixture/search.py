@@ -28,6 +28,9 @@ FEWEST_ROWS = 10
 _MOST_MERGED = 1024
 """Merging fine groups takes time in the cube of their number."""
 
+_MANY = 64
+"""Above so many segments, each step of a descent merges as many as it can."""
+
 _RESTART_WORK = 40_000
 """Stored counts, summed over the further restarts at one k."""
 
@@ -41,7 +44,7 @@ class Search:
         self.evidence, self._rng = Evidence(problem), np.random.default_rng(options.seed)
         self.least = max(options.min_size, min(FEWEST_ROWS, self.evidence.rows / 20))
         self.best: dict[int, Judged] = {1: self.evidence.undivided}
-        self._restarts = options.starts // 2
+        self._restarts, self._fitted = options.starts // 2, options.fitted
         self._halved, self._merged = dict[int, Judged](), dict[int, Judged]()
 
         self.seeds, plan = copy.copy(problem), problem.leaves.layout.plan
@@ -102,9 +105,10 @@ class Search:
         while True:
             rounds = 3 if shares.shape[1] > SCORES else 8
             yield (judged := self.evidence.improved(shares, structure_of(judged), rounds))
+            self._fitted()
             if (k := len(judged)) <= 2:
                 return
-            step = max(1, min(k // 6, k - most if k > most else k))
+            step = max(1, min(k // 6 if k <= _MANY else k, k - most if k > most else k))
             shares = self._fewer(judged, structure_of(judged), step)
 
     def _fewer(self, judged: Judged, structure: Structure, step: int) -> Floats:
@@ -123,6 +127,7 @@ class Search:
         """Offer what EM makes of some memberships."""
         self._offer(rough := self.evidence.improved(shares, structure, 10))
         self.polish(rough)
+        self._fitted()
 
     def restart(self, k: int) -> None:
         """Try for k from random seeds, with every column. A quick problem gets more tries."""
