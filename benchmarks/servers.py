@@ -1,5 +1,6 @@
-"""Throwaway PostgreSQL and S3 servers on the loopback interface, for benchmarks and tests."""
+"""Throwaway databases and object stores on the loopback interface, for benchmarks and tests."""
 
+import base64
 import os
 import secrets
 import shutil
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +32,12 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def request(address, **options):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(urllib.request.Request(address, **options)) as response:
+        return response.read()
 
 
 class S3Server:
@@ -61,14 +69,58 @@ class S3Server:
         assert self._process.stdout.readline(), "moto has ended"
 
     def bucket(self, name):
-        address = f"{self.environment['AWS_ENDPOINT_URL']}/{name}"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        direct.open(urllib.request.Request(address, method="PUT")).close()
+        request(f"{self.environment['AWS_ENDPOINT_URL']}/{name}", method="PUT")
         return f"s3://{name}"
 
     def __exit__(self, *_):
         self._process.kill()
         self._process.communicate()
+
+
+@contextmanager
+def _listening(command, port, **variables):
+    with tempfile.TemporaryDirectory(prefix="tallytree-store-") as folder:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(command, cwd=folder, env=os.environ | variables, **quiet)
+        try:
+            while True:
+                assert process.poll() is None, f"{command[0]} has ended"
+                with socket.socket() as probe:
+                    if not probe.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.1)
+            yield
+        finally:
+            process.kill()
+            process.wait()
+
+
+def azurite_program():
+    """None if it is not installed. `.ci/run` puts it in `.azurite`."""
+    own = Path(__file__).parents[1] / ".azurite" / "node_modules" / ".bin"
+    return shutil.which("azurite-blob", path=f"{own}{os.pathsep}{os.environ['PATH']}")
+
+
+@contextmanager
+def running_azurite():
+    """Gives the environment in which a client reaches the account `tester` there."""
+    port, key = free_port(), base64.b64encode(secrets.token_bytes(32)).decode()
+    command = [azurite_program(), "--blobHost", "127.0.0.1", "--blobPort", str(port), "--silent"]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
+    with _listening(command, port, AZURITE_ACCOUNTS=f"tester:{key}"):
+        yield {
+            "AZURE_STORAGE_ENDPOINT": f"http://127.0.0.1:{port}/tester",
+            "AZURE_STORAGE_KEY": key,
+        }
+
+
+@contextmanager
+def running_google_storage():
+    """Gives the environment in which a client reaches the emulator, without credentials."""
+    port = free_port()
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory"]
+    with _listening([*command, "--host", "127.0.0.1", "--port", str(port)], port):
+        yield {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}"}
 
 
 def postgres_binaries():

@@ -1,11 +1,21 @@
 """A folder of label files that appears whole or not at all."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from tallytree.errors import TallytreeError
-from tallytree.runtime.atomic import StrPath, Where, check_output, locked, temporary_for, writing
+from tallytree.runtime.atomic import (
+    StrPath,
+    Where,
+    beside,
+    check_output,
+    locked,
+    temporary_for,
+    writing,
+)
+from tallytree.runtime.staging import put_back, swap
 from tallytree.runtime.stores import Place, is_remote, place_of, remove_tree
 
 
@@ -17,26 +27,28 @@ def part_name(number: int) -> str:
 def replacing_folder(folder: StrPath, overwrite: bool, inputs: Sequence[str]) -> Iterator[Place]:
     """Yield an empty folder, which takes the place of `folder` if the block succeeds."""
     with locked(folder), writing(folder):
-        target = place_of(folder)
+        target: Any = _real(folder)
+        if not target.name:
+            raise TallytreeError(f"{str(folder)!r} is a root. Name a folder in it for the labels.")
+        stage, new = beside(target, "swap"), temporary_for(target)
+        _clear_swap(target, stage)
         _check_replaceable(folder, target, overwrite, inputs)
-        with _swapped(target.resolve()) if isinstance(target, Path) else _swapped(target) as new:
-            yield new
+        try:
+            (new / target.name).mkdir(parents=True)
+            yield new / target.name
+            stage.mkdir(exist_ok=True)
+            swap(target.parent, stage, [target.name], new)
+        finally:
+            with suppress(OSError):
+                _clear_swap(target, stage)
+            remove_tree(new)
 
 
-@contextmanager
-def _swapped(target: Where) -> Iterator[Where]:
-    new, old = temporary_for(target), temporary_for(target)
-    new.mkdir()
-    try:
-        yield new
-        old.mkdir()
-        # No system call puts one full folder in the place of another.
-        if target.exists():
-            target.rename(old / "replaced")
-        new.rename(target)
-        remove_tree(old)
-    finally:
-        remove_tree(new)
+def _clear_swap(target: Where, stage: Where) -> None:
+    """Give the old folder its place again, if a swap was stopped."""
+    if stage.exists():
+        put_back(target.parent, stage, [target.name])
+        remove_tree(stage)
 
 
 def _real(path: StrPath) -> Place:

@@ -97,7 +97,7 @@ def locked(path: StrPath) -> Iterator[None]:
     import filelock  # It loads asyncio, which commands that only read need not wait for.
 
     target = _target(path)
-    lock_file = _beside(target, "lock")
+    lock_file = beside(target, "lock")
     lock = filelock.FileLock(lock_file, blocking=False)
     with writing(path):
         target.parent.stat()  # filelock would create a mistyped folder.
@@ -119,14 +119,14 @@ def locked(path: StrPath) -> Iterator[None]:
 
 def temporary_for(target: Where) -> Where:
     """A free name for a file or folder. If its writer is killed, the next one removes it."""
-    return _beside(target, f"{secrets.token_hex(4)}.tmp")
+    return beside(target, f"{secrets.token_hex(4)}.tmp")
 
 
 def _target(path: StrPath) -> Path:
     return Path(os.path.realpath(Path(path).expanduser()))
 
 
-def _beside(target: Where, ending: str) -> Where:
+def beside(target: Where, ending: str) -> Where:
     """A hidden neighbour, which folder sources skip. Its name fits however long the target's is."""
     checksum = zlib.crc32(os.fsencode(target.name))
     return target.parent / f".{target.name[:48]}.{checksum:08x}.{ending}"
@@ -134,7 +134,7 @@ def _beside(target: Where, ending: str) -> Where:
 
 def _clear_temporaries(target: Path) -> None:
     # DuckDB keeps a log beside the file that it writes.
-    pattern = re.compile(re.escape(_beside(target, "").name) + r"[0-9a-f]{8}\.tmp(\.wal)?")
+    pattern = re.compile(re.escape(beside(target, "").name) + r"[0-9a-f]{8}\.tmp(\.wal)?")
     with suppress(OSError):
         for entry in target.parent.iterdir():
             if not pattern.fullmatch(entry.name):

@@ -9,7 +9,9 @@ from tallytree.runtime.atomic import Where, locked, writing
 from tallytree.runtime.signals import on_stop_signals
 from tallytree.runtime.stores import remove_tree
 
-_STAGE, _OLD, _DONE = ".tallytree-run", "old", "done"
+_STAGE, _OLD, _DONE = ".tallytree-run", ".old", ".done"
+_VACATED = ".vacated"
+"""A mark among the old outputs, which says that all have left their places."""
 
 
 @contextmanager
@@ -20,33 +22,37 @@ def staged(folder: Where, names: Sequence[str], kept: str) -> Iterator[Where]:
     """
     stage = folder / _STAGE
     with locked(folder / "outputs"), writing(folder):
-        _put_back(folder, stage, names)
+        put_back(folder, stage, names)
         stage.mkdir(exist_ok=True)
         try:
             yield stage
-            with on_stop_signals(lambda _: None):
-                _swap(folder, stage, names)
+            swap(folder, stage, names, stage)
         finally:
             with suppress(OSError):
-                _put_back(folder, stage, names)
+                put_back(folder, stage, names)
                 for name in {*names} - {kept}:
                     (stage / name).unlink(missing_ok=True)
                 stage.rmdir()
 
 
-def _swap(folder: Where, stage: Where, names: Sequence[str]) -> None:
-    """No system call renames several files. So all the old leave before any new one comes, and a
-    run that is killed in between is undone by the next."""
-    (stage / _OLD).mkdir()
-    for name in names:
-        if (folder / name).exists():
-            if isinstance(folder, Path):
-                shutil.copymode(folder / name, stage / name)
-            (folder / name).rename(stage / _OLD / name)
-    for name in names:
-        (stage / name).rename(folder / name)
-    (stage / _DONE).mkdir()
-    _clear(stage)
+def swap(folder: Where, stage: Where, names: Sequence[str], new: Where) -> None:
+    """Put the files or folders of these names in `new` in the place of the folder's own.
+
+    No system call renames several files. So all the old leave before any new one comes, and
+    `put_back` undoes a swap that was stopped in between.
+    """
+    with on_stop_signals(lambda _: None):
+        (stage / _OLD).mkdir()
+        for name in names:
+            if (folder / name).exists():
+                if isinstance(folder, Path) and (folder / name).is_dir() == (new / name).is_dir():
+                    shutil.copymode(folder / name, new / name)
+                (folder / name).rename(stage / _OLD / name)
+        (stage / _OLD / _VACATED).mkdir()
+        for name in names:
+            (new / name).rename(folder / name)
+        (stage / _DONE).mkdir()
+        _clear(stage)
 
 
 def _clear(stage: Where) -> None:
@@ -56,13 +62,16 @@ def _clear(stage: Where) -> None:
         remove_tree(stage / _DONE)
 
 
-def _put_back(folder: Where, stage: Where, names: Sequence[str]) -> None:
+def put_back(folder: Where, stage: Where, names: Sequence[str]) -> None:
+    """Undo a swap that did not finish. This can itself be stopped and run again."""
     if (stage / _DONE).exists():
         _clear(stage)
     elif (stage / _OLD).exists():
-        for name in names:
-            if not (stage / name).exists() and (folder / name).exists():
-                (folder / name).rename(stage / name)
+        if (stage / _OLD / _VACATED).exists():
+            for name in names:
+                if (folder / name).exists():
+                    (folder / name).rename(stage / name)
+            (stage / _OLD / _VACATED).rmdir()
         for old in (stage / _OLD).iterdir():
             old.rename(folder / old.name)
         (stage / _OLD).rmdir()

@@ -3,8 +3,10 @@
 Each process builds its own pyarrow filesystem from its environment, so a path holds no secret.
 """
 
+import ctypes
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +16,17 @@ from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from tallytree.errors import TallytreeError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_ADDRESS = re.compile(r"(?i)(s3a?|gs|gcs|abfss?)://([^/]*)(.*)", re.S)
+_ADDRESS = re.compile(r"(?i)\s*(s3a?|gs|gcs|abfss?)://([^/]*)(.*)", re.S)
+_SETTINGS = "AWS_", "AZURE_", "STORAGE_EMULATOR_HOST"
 _ATTEMPTS = 5
+_CHUNK_BYTES = 1 << 20
 _REQUESTS_AT_ONCE = 16
 _MOST_COPIED = 5 * 10**9
 """S3 copies no larger object by itself."""
@@ -39,16 +44,43 @@ def s3_settings() -> tuple[str | None, str | None]:
 @lru_cache(maxsize=16)
 def _filesystem(scheme: str, host: str, environment: object) -> Any:
     """`environment` only tells the cache when to build another."""
+    return {"s3": _s3, "gs": _google}.get(scheme, _azure)(host)
+
+
+def _google(_: str) -> Any:
     from pyarrow import fs
 
-    if scheme == "gs":
-        return fs.GcsFileSystem(retry_time_limit=timedelta(minutes=1))
-    if scheme != "s3":
-        get, account = os.environ.get, host.partition("@")[2].partition(".")[0]
-        if not (account := account or get("AZURE_STORAGE_ACCOUNT", "")):
-            raise OSError("it names no account, as abfs://container@account.dfs.core.windows.net")
-        key, token = get("AZURE_STORAGE_KEY"), get("AZURE_STORAGE_SAS_TOKEN")
-        return fs.AzureFileSystem(account, key, sas_token=None if key else token)
+    options: dict[str, Any] = {"retry_time_limit": timedelta(minutes=1)}
+    if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
+        address = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
+        options |= {"anonymous": True, "scheme": address.scheme, "endpoint_override": address[1]}
+    return fs.GcsFileSystem(**options)
+
+
+def _azure(host: str) -> Any:
+    from pyarrow import fs
+
+    get, account = os.environ.get, host.partition("@")[2].partition(".")[0]
+    if not (account := account or get("AZURE_STORAGE_ACCOUNT", "")):
+        raise OSError("it names no account, as abfs://container@account.dfs.core.windows.net")
+    key, token = get("AZURE_STORAGE_KEY") or None, get("AZURE_STORAGE_SAS_TOKEN") or None
+    options = {"account_key": key} if key else {"sas_token": token}
+    if endpoint := get("AZURE_STORAGE_ENDPOINT"):
+        # pyarrow puts the account before an authority that starts with a dot, and after any other.
+        scheme, server, *_ = urlsplit(endpoint)
+        server = server.removeprefix(account) if server.startswith(f"{account}.") else server
+        options |= {
+            "blob_storage_scheme": scheme,
+            "blob_storage_authority": server,
+            "dfs_storage_scheme": scheme,
+            "dfs_storage_authority": server.replace(".blob.", ".dfs."),
+        }
+    return fs.AzureFileSystem(account, **options)
+
+
+def _s3(host: str) -> Any:
+    from pyarrow import fs
+
     endpoint, region = s3_settings()
     return fs.S3FileSystem(
         region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(host)),
@@ -95,7 +127,7 @@ class StorePath:
 
     @property
     def _store(self) -> Any:
-        settings = sorted(i for i in os.environ.items() if i[0].startswith(("AWS_", "AZURE_")))
+        settings = sorted(i for i in os.environ.items() if i[0].startswith(_SETTINGS))
         return _filesystem(self.scheme, self.host, (os.getpid(), *settings))
 
     @property
@@ -132,27 +164,46 @@ class StorePath:
         return self._store.open_input_file(self._inner)
 
     def upload(self, local: Path) -> None:
-        """A store shows an object only once all of it has come."""
-        from pyarrow import fs
+        """The object is replaced only once all of the file has come."""
+        if self.scheme in ("s3", "gs"):
+            with local.open("rb") as file:
+                self._write(file)
+            return
+        # On Azure, pyarrow empties a blob as soon as it opens it for writing.
+        temporary = self.parent / f".{self.name[:48]}.{secrets.token_hex(4)}.tmp"
+        try:
+            with local.open("rb") as file:
+                temporary._write(file)
+            self._store.copy_file(temporary._inner, self._inner)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
 
-        places = {"source_filesystem": fs.LocalFileSystem(), "destination_filesystem": self._store}
-        fs.copy_files(str(local), self._inner, **places, use_threads=False)
+    def _write(self, file: Any) -> None:
+        stream = self._store.open_output_stream(self._inner, compression=None)
+        try:
+            shutil.copyfileobj(file, stream, _CHUNK_BYTES)
+            stream.close()
+        except BaseException:
+            # pyarrow cannot abort an upload, and completes it with the parts that have come when
+            # its stream is freed (apache/arrow 40502). So this stream is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+            raise
 
     def rename(self, target: "StorePath") -> None:
-        """A folder's objects go one by one."""
-        from pyarrow import fs
-
+        """A copy and then a removal, which every store can do. A folder's objects go one by one."""
         if not (info := self._store.get_file_info(self._inner)).is_file:
             for entry in self.iterdir():
                 entry.rename(target / entry.name)
             self.rmdir()
-        elif info.size <= _MOST_COPIED:
-            self._store.move(self._inner, target._inner)
-        else:  # Between unequal filesystems the bytes pass through this machine.
-            folder = fs.SubTreeFileSystem(target.parent._inner, self._store)
-            places = {"source_filesystem": self._store, "destination_filesystem": folder}
-            fs.copy_files(self._inner, target.name, **places, use_threads=False)
-            self.unlink()
+            return
+        if self.scheme == "s3" and info.size > _MOST_COPIED:
+            with self.open_file() as file:
+                target._write(file)
+        else:
+            target.parent.mkdir()
+            self._store.copy_file(self._inner, target._inner)
+        self.unlink()
 
     def unlink(self, missing_ok: bool = False) -> None:
         with suppress(*[FileNotFoundError] * missing_ok):
@@ -177,7 +228,7 @@ def place_of(name: "str | os.PathLike[str]") -> Place:
     """An object's address, or a local path with `~` expanded."""
     text = os.fsdecode(name)
     if not (found := _ADDRESS.fullmatch(text)):
-        if other := re.match(r"(\w[\w+]+)://", text):
+        if other := re.search(r"(\w[\w+]+)://", text):
             raise TallytreeError(
                 f"{other[1]!r} addresses are not known here. Files are local, or in s3://, gs:// "
                 "or abfs://. For other rows, pass a function that returns an Arrow reader."

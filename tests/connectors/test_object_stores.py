@@ -11,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from long_runs import SMALL, assert_holds, assert_same, customers, refused
+from s3 import objects
 
 import tallytree as tt
 from tallytree.cli.main import execute
@@ -28,13 +29,6 @@ def put(address, table, write=pq.write_table, **options):
     write(table, data := io.BytesIO(), **options)
     bucket, _, key = address.removeprefix("s3://").partition("/")
     boto3.client("s3").put_object(Bucket=bucket, Key=key, Body=data.getvalue())
-
-
-def objects(address):
-    import boto3
-
-    bucket = boto3.resource("s3").Bucket(address.removeprefix("s3://"))
-    return {o.key: o.get()["Body"].read() for o in bucket.objects.all() if o.size}
 
 
 @pytest.fixture
