@@ -7,14 +7,20 @@ from importlib import import_module
 from numbers import Integral
 from typing import Any
 
-_PASSWORD = re.compile(r"(?<=://)([^:/@\s]*):\S*(?=@)")
+_PASSWORD = re.compile(r"""(:/+[^:/@\n]*):(?:(?!\d+[/'"]).*|\S*)(?=@)""")
+"""It may hold spaces, unless it starts as a port does. A `Path` leaves one slash of the two."""
+
 _TOKEN = re.compile(r"(?i)([?&][\w.-]*(?:sig|signature|token|key|credential)=)[^&\s'\"]+")
 _KEYWORD = re.compile(r"(?i)((?:password|\bpwd) ?= ?)(?:\\?'[^']*'|[^&\s'\"]+)")
+_OPTION = re.compile(r"(?i)([?&]password=)[^&'\"]+")
 
 
 def without_secrets(text: str) -> str:
     """Without the passwords and tokens of any addresses in it."""
-    return _TOKEN.sub(r"\1...", _KEYWORD.sub(r"\1...", _PASSWORD.sub(r"\1", text)))
+    text = _PASSWORD.sub(r"\1", text)
+    for secret in (_OPTION, _KEYWORD, _TOKEN):
+        text = secret.sub(r"\1...", text)
+    return text
 
 
 class TallytreeError(Exception):
