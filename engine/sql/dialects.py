@@ -13,6 +13,8 @@ from sqlglot import exp
 
 from tallytree.errors import TallytreeError
 
+_TIME_LENGTHS = {"time[s]": 8, "time[ms]": 12, "time[us]": 15, "time[ns]": 18}
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -30,6 +32,9 @@ class Dialect:
 
     contains: str = "STRPOS({text}, {part}) > 0"
 
+    time_of_day: str | None = None
+    """An expression for a time `{}` as text, with six digits after its seconds."""
+
     def holds(self, items: str, item: str, text: bool) -> str:
         """Whether a list holds a text or an integer."""
         return f"{item} IN UNNEST({items})"
@@ -42,6 +47,22 @@ class Dialect:
 
     def column(self, row: str, name: str) -> str:
         return f"{row}.{self.identifier(name)}"
+
+    def as_read(self, value: str, reading: str | None) -> str:
+        """A column as its source gave it: money as a number, an interval in seconds, and a time
+        of day as Arrow spells it."""
+        if reading == "money":
+            return self.cast(value, "decimal(38, 9)")
+        if reading != "interval" and reading not in _TIME_LENGTHS:
+            return value
+        if self.time_of_day is None:
+            raise TallytreeError(
+                f"The SQL for {self.name} cannot read intervals or times of day. Make the column "
+                "a number in a query and summarize again, or write the labels with assign."
+            )
+        if reading == "interval":
+            return f"EXTRACT(EPOCH FROM {value})"
+        return f"LEFT({self.time_of_day.format(value)} || '000', {_TIME_LENGTHS[reading]})"
 
     def cast(self, value: str, kind: str) -> str:
         return f"CAST({value} AS {exp.DataType.build(kind).sql(self.name)})"
@@ -182,8 +203,18 @@ _CONTAINS = "CONTAINS({text}, {part})"
 DIALECTS = {
     dialect.name: dialect
     for dialect in (
-        DuckDB("duckdb", "EPOCH_US({})", ' COLLATE "C"'),
-        Postgres("postgres", "(EXTRACT(EPOCH FROM {}) * 1000000)", ' COLLATE "C"'),
+        DuckDB(
+            "duckdb",
+            "EPOCH_US({})",
+            ' COLLATE "C"',
+            time_of_day="STRFTIME(DATE '2000-01-01' + CAST({} AS TIME), '%H:%M:%S.%f')",
+        ),
+        Postgres(
+            "postgres",
+            "(EXTRACT(EPOCH FROM {}) * 1000000)",
+            ' COLLATE "C"',
+            time_of_day="TO_CHAR({}, 'HH24:MI:SS.US')",
+        ),
         Dialect("bigquery", "UNIX_MICROS(CAST({} AS TIMESTAMP))", longest=1_024_000),
         Databricks("databricks", "UNIX_MICROS(CAST({} AS TIMESTAMP))", contains=_CONTAINS),
         Snowflake(
