@@ -23,6 +23,7 @@ from tallytree.connectors.files.discovery import absolute, find_files, log_forma
 from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.files.parquet import ParquetPart
 from tallytree.connectors.files.parts import FilePart, FileSource
+from tallytree.connectors.frozen import FrozenSource
 from tallytree.connectors.source import Source
 from tallytree.errors import TallytreeError, whole_number
 from tallytree.runtime.stores import each, is_remote
@@ -89,19 +90,23 @@ def open_source(source: Any, *, writable: bool = False, **options: Unpack[ReadOp
         )
 
     if kind in _DATABASES:
-        opened = _open_database(kind, target, options, writable)
+        opened = _steady(_open_database(kind, target, options, writable))
     elif query is not None:
         from tallytree.connectors.duckdb.queries import open_query_on
 
         rows = _open_table(kind, target, label, source, {**options, "where": None})
-        opened = open_query_on(rows, query, where)
+        opened = _steady(open_query_on(_steady(rows), query, where))
     else:
-        opened = _open_table(kind, target, label, source, options)
+        opened = _steady(_open_table(kind, target, label, source, options))
         if where is not None and kind != "LazyFrame":
             opened = _filtered(opened, where)
     if where is not None:
         opened.where = condition
     return opened
+
+
+def _steady(source: Source) -> Source:
+    return FrozenSource(source) if source.varies else source
 
 
 def _filtered(whole: Source, where: str) -> Source:

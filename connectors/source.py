@@ -6,19 +6,27 @@ row group), and so the unit of parallel reading. Parts and pieces come in row or
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+
+from tallytree.errors import TallytreeError
 
 EMPTY_ROWS = "\0empty"
 """The name of a column that marks the rows which hold nothing."""
 
 FILE, ROW = "\0file", "\0row"
 """The names of columns that say where a row is."""
+
+AS_WRITTEN = "\0as written: "
+"""Starts the name under which a column can be requested as text, with nothing of it lost."""
+
+HEAD_ROWS = 64
+"""The first rows of a table, by which a copy of it is known."""
 
 OPEN_BYTES = 128 << 20
 """For all the pieces that are being read at once."""
@@ -92,6 +100,11 @@ class Part(ABC):
         raise NotImplementedError
 
     @property
+    def whole(self) -> "Part":
+        """The part before a condition chose among its rows."""
+        return self
+
+    @property
     def seal(self) -> str | None:
         """Something cheap that is the same only while the content under `key` is."""
         return None
@@ -128,6 +141,30 @@ def numbered(part: Part) -> Iterator[Piece]:
         start += piece.rows or 0
 
 
+def counted(batches: Iterable[pa.RecordBatch], rows: int, label: str) -> Iterator[pa.RecordBatch]:
+    """The batches of a pass, which must have as many rows as were found before."""
+    found = 0
+    for batch in batches:
+        found += len(batch)
+        yield batch
+    check_count(rows, found, label)
+
+
+def check_count(before: int, now: int, label: str) -> None:
+    if before != now:
+        raise TallytreeError(
+            f"The rows of {label} changed while it was being read, from {before:,} in one pass "
+            f"to {now:,} in the next. Store them as a table, or stop what writes to it."
+        )
+
+
+def readings_of(schema: pa.Schema) -> dict[str, str]:
+    """For spans of time, which become seconds, and times of day, which become text."""
+    kinds = {field.name: getattr(field.type, "value_type", field.type) for field in schema}
+    spans = {name: "interval" for name, kind in kinds.items() if pa.types.is_duration(kind)}
+    return spans | {name: f"time[{k.unit}]" for name, k in kinds.items() if pa.types.is_time(k)}
+
+
 class Source(ABC):
     """An open table. Anything that goes wrong in reading it is a `TallytreeError`."""
 
@@ -149,9 +186,6 @@ class Source(ABC):
     scopes: Sequence[str] = ()
     """Patterns for the real paths that it would read if they were there."""
 
-    readings: Mapping[str, str] = MappingProxyType({})
-    """How it reads each column, where a format has to guess."""
-
     has_empty_rows: bool = False
     """Whether it passes over some rows unless EMPTY_ROWS is requested."""
 
@@ -161,11 +195,35 @@ class Source(ABC):
     where: str | None = None
     """The condition that its rows meet. Its parts have the keys that they would have without it."""
 
-    queried: Sequence[Part] = ()
-    """If it is a query on files: those files."""
+    zone: str = "UTC"
+    """The time zone in which its condition is read."""
+
+    varies: bool = False
+    """Whether two passes can give different rows, though nothing is written meanwhile."""
+
+    inner: "Source | None" = None
+    """The source whose rows it filters or keeps, with the same columns."""
+
+    queried: "Source | None" = None
+    """If it is a query on another source: that source."""
 
     notes: Sequence[str] = ()
     """One-line remarks for the user on how it is read, such as why a column is text."""
+
+    @cached_property
+    def readings(self) -> Mapping[str, str]:
+        """How it reads each column, where a format has to guess or a type is converted."""
+        return readings_of(self.schema)
+
+    def origins(self) -> Iterable[str]:
+        """The files and databases that it reads, where its parts are not simply those."""
+        if self.inner:
+            return self.inner.origins()
+        return () if self.parts[0].key else self.paths
+
+    def heads(self) -> Iterable[pa.Table]:
+        """The first HEAD_ROWS rows of each of a database's tables that it reads."""
+        return self.inner.heads() if self.inner else ()
 
     @property
     def ordered(self) -> bool:

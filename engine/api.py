@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from tallytree.builder.builder import SummaryBuilder
-from tallytree.builder.ledger import Contents
+from tallytree.builder.contents import Contents
 from tallytree.builder.merging import merged
 from tallytree.builder.settings import MAX_LEAVES, MEMORY, RuleName, Settings, parse_memory
 from tallytree.builder.state import State, Unfinished
@@ -184,7 +184,7 @@ def summarize(
         How much each column counts, by name. A weight of 0 is the same as `profile`.
     watermark : str, optional
         A column that rises as the table grows, such as a load time. `update` and `append` then
-        take only the rows above the highest value read, and refuse if rows have come late.
+        take only the rows above the highest value read, while the old rows are still below it.
     memory : str or int, default "256MB"
         A ceiling on all that the summary holds.
     max_leaves : int, default 2048
@@ -289,6 +289,7 @@ def append(
     path: str | Path,
     source: Any,
     *,
+    assume_new: bool = False,
     threads: int | None = None,
     executor: Executor | None = None,
     checkpoint_every: float = EVERY,
@@ -304,6 +305,8 @@ def append(
         The summary's file.
     source : path, address, data frame, Arrow object or connection
         The rows, as for `tallytree.summarize`.
+    assume_new : bool, default False
+        As for `Summary.update`.
     threads, executor, checkpoint_every, resume, progress
         As for `tallytree.summarize`.
     **reading
@@ -328,7 +331,7 @@ def append(
             raise _unfinished(path, start, resumed)
         if resumed and not resume:
             log.warning("Dropped an unfinished append; --resume would have gone on from it.")
-        run = Run(start, opened, thread_pool, resumed if resume else None)
+        run = Run(start, opened, thread_pool, resumed if resume else None, assume_new)
         with Checkpoints(place, start, checkpoint_every) as saver:
             try:
                 state = run.finish(executor, progress, saver)
@@ -369,13 +372,17 @@ def load(path: str | Path) -> Summary | Model:
     return Summary(state)
 
 
-def merge(summaries: Iterable[Summary]) -> Summary:
+@checks_keywords
+def merge(summaries: Iterable[Summary], *, assume_new: bool = False) -> Summary:
     """Join summaries of different rows of the same columns.
 
     Parameters
     ----------
     summaries : iterable of Summary
         They stay as they are. A generator lets them be loaded one at a time.
+    assume_new : bool, default False
+        Vouch that they share no row. Otherwise summaries that read the same file or database are
+        joined only if their conditions are ranges that exclude each other.
 
     Returns
     -------
@@ -393,7 +400,7 @@ def merge(summaries: Iterable[Summary]) -> Summary:
             raise TallytreeError(f"merge takes summaries, not a {type(summary).__name__}.")
         return summary._state
 
-    return Summary(merged(map(state_of, summaries)))
+    return Summary(merged(map(state_of, summaries), assume_new))
 
 
 def _check_usable(plan: Plan, source: Source) -> None:

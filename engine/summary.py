@@ -269,6 +269,7 @@ class Summary:
         self,
         source: Any,
         *,
+        assume_new: bool = False,
         threads: int | None = None,
         executor: Executor | None = None,
         progress: Progress | None = None,
@@ -276,13 +277,17 @@ class Summary:
     ) -> Self:
         """Add the source's new rows, in place. If anything fails, the summary stays as it was.
 
-        Files and tables that it holds already are skipped; data in memory is always added.
-        With a watermark, the rows above it are added, from any source.
+        It adds files that it has not read, later commits of a Delta or Iceberg table, rows above
+        its watermark, a range of numbers or dates that excludes the earlier ones, and data in
+        memory. It skips what it holds already, and refuses all else that reads a file or
+        database which it has read.
 
         Parameters
         ----------
         source : path, address, data frame, Arrow object or connection
             The rows, as for `tallytree.summarize`.
+        assume_new : bool, default False
+            Vouch that the summary holds none of the rows that would be refused.
         threads, executor, progress
             As for `tallytree.summarize`.
         **reading
@@ -303,7 +308,8 @@ class Summary:
             ThreadPool(threads) as thread_pool,
             _turn(self),
         ):
-            self._state = Run(self._state, opened, thread_pool).finish(executor, progress)
+            run = Run(self._state, opened, thread_pool, assume_new=assume_new)
+            self._state = run.finish(executor, progress)
         return self
 
     def save(self, path: str | Path) -> None:

@@ -11,7 +11,7 @@ from tallytree.connectors.failures import ARROW_ERRORS, reaching
 from tallytree.errors import needed
 
 _ADDRESS = re.compile(
-    r"(?is)postgres(?:ql)?(?:\+\w+)?://(?:([^:/?]*)(?::((?:(?!\?\w+=).)*))?@)?([^?]*)\??(.*)"
+    r"(?is)\s*postgres(?:ql)?(?:\+\w+)?://(?:([^:/?]*)(?::((?:(?!\?\w+=).)*))?@)?([^?]*)\??(.*)"
 )
 """The user, the password up to the last @, the server and database, and the options."""
 
@@ -30,10 +30,12 @@ class Server:
     @staticmethod
     def at(address: str) -> "Server":
         """It is spelt anew, because libpq quotes what it cannot parse."""
-        found = _ADDRESS.fullmatch(address)
+        found = _ADDRESS.fullmatch(address.strip())
         user, password, place, options = found.groups() if found else ("",) * 4
         login = ":".join(quote(unquote(part), "") for part in (user, password) if part is not None)
-        settings = urlencode({"connect_timeout": "30"} | dict(parse_qsl(options)), quote_via=quote)
+        # The server converts text from the database's own encoding.
+        given = {"connect_timeout": "30"} | dict(parse_qsl(options)) | {"client_encoding": "UTF8"}
+        settings = urlencode(given, quote_via=quote)
         return Server(
             f"postgresql://{place}", f"postgresql://{login}{'@' * bool(login)}{place}?{settings}"
         )
@@ -44,6 +46,8 @@ class Server:
         connection = self._driver.connect(self._address, autocommit=True)
         cursor = connection.cursor()
         try:
+            # COPY, through which the driver reads by default, takes only a SELECT.
+            cursor.adbc_statement.set_options(**{"adbc.postgresql.use_copy": "false"})
             yield cursor
         finally:
             # Without a cancel, the driver would first take in all the rows that are still to come.
@@ -71,6 +75,15 @@ def rows_of(cursor: Any, sql: str, *parameters: object) -> list[tuple[Any, ...]]
     return list(cursor.fetchall())
 
 
-def identity_of(cursor: Any) -> tuple[Any, ...]:
-    """Equal for two connections to one database, however they were addressed."""
-    return rows_of(cursor, "SELECT current_database()::text, pg_postmaster_start_time()::text")[0]
+def identity_of(cursor: Any) -> str:
+    """Equal for two connections to one database or its replicas, however they were addressed.
+
+    Where a role may not ask for the server's identifier, the time of its start must do.
+    """
+    [(allowed,)] = rows_of(
+        cursor, "SELECT has_function_privilege('pg_control_system()', 'EXECUTE')"
+    )
+    server = "(pg_control_system()).system_identifier"
+    server = server if allowed else "extract(epoch FROM pg_postmaster_start_time())"
+    database = "oid FROM pg_database WHERE datname = current_database()"
+    return str(rows_of(cursor, f"SELECT 'PostgreSQL::' || {server} || '/' || {database}")[0][0])

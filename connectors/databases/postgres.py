@@ -1,46 +1,91 @@
 """PostgreSQL tables, views and queries.
 
-One connection holds a read-only transaction for as long as the source is open. Each pass has a
-connection of its own, which takes on that transaction's snapshot.
+One connection holds the tables' locks and a snapshot for as long as the source is open. Each pass
+has a connection of its own, which takes on that snapshot.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from typing import Any
+import logging
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tallytree.connectors.columns import BATCH_BYTES, refuse_duplicates
 from tallytree.connectors.databases.connections import Server, identity_of, rows_of
+from tallytree.connectors.databases.postgres_types import (
+    NUMERIC,
+    TYPE_KEY,
+    Extent,
+    extent_terms,
+    is_plain,
+    loss_test,
+    readable,
+)
 from tallytree.connectors.databases.queries import (
     QuerySource,
     is_sorted,
     only_table,
     single_select,
 )
-from tallytree.connectors.source import Request
+from tallytree.connectors.databases.sessions import Sessions
+from tallytree.connectors.filters.conditions import refuse_clock_words
+from tallytree.connectors.filters.volatility import may_vary
+from tallytree.connectors.source import AS_WRITTEN, HEAD_ROWS, Request, readings_of
 from tallytree.connectors.table_names import identifier, split_name
-from tallytree.errors import no_such
+from tallytree.errors import listing, no_such
 
-TYPE_KEY = b"postgres type"
-"""In the metadata of a field that was read as text: the type that it has in the database."""
+log = logging.getLogger("tallytree")
 
-_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_IN_STORED_ORDER = "synchronize_seqscans = off", "max_parallel_workers_per_gather = 0"
-_TABLES = """
-    SELECT n.nspname::text, c.relname::text, c.relkind IN ('r', 'm', 'p'),
-        pg_table_is_visible(c.oid)
+_FROM_THE_TOP = "synchronize_seqscans = off", "max_parallel_workers_per_gather = 0"
+_WITHOUT_INDEXES = "enable_indexscan = off", "enable_indexonlyscan = off", "enable_bitmapscan = off"
+_USERS_RELATIONS = """
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'm', 'p', 'v', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
-    ORDER BY 1, 2
 """
-_AS_THEY_ARE = {"boolean", "smallint", "integer", "bigint", "real", "double precision", "text"}
-_AS_THEY_ARE |= {"bytea", "time without time zone"}
-_LISTS = {"text[]", "integer[]", "bigint[]"}
-_WRITTEN = "\0as written: "
+_TABLES = f"""
+    SELECT n.nspname::text, c.relname::text, c.relkind IN ('r', 'm', 'p'),
+        pg_table_is_visible(c.oid), has_table_privilege(c.oid, 'SELECT'), c.relhassubclass
+    {_USERS_RELATIONS} ORDER BY 1, 2
+"""
+_GRANTS = """
+    SELECT attname::text, has_column_privilege(attrelid, attnum, 'SELECT') FROM pg_attribute
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+_LOCKED = f"""
+    SELECT c.oid::bigint, c.oid::regclass::text,
+        c.relkind IN ('r', 'm') AND has_table_privilege(c.oid, 'SELECT')
+            AND has_schema_privilege(n.oid, 'USAGE'),
+        CASE c.relkind WHEN 'v' THEN pg_get_viewdef(c.oid) ELSE '' END
+    {_USERS_RELATIONS} AND c.oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())
+    ORDER BY 2
+"""
+# A stable function of the user's may read the clock, which each pass's transaction sets anew.
+_VOLATILE = """
+    SELECT DISTINCT lower(proname) FROM pg_proc WHERE provolatile = 'v'
+        OR (provolatile = 's' AND pronamespace <> 'pg_catalog'::regnamespace)
+"""
+_CONVERTED = "money", "interval"
+"""Types that are read as numbers, and that SQL cannot simply cast to one."""
+
+_MOST_HEADS = 16
 _REACH = 1_000_000
 """The rows among which a sample is spread. A larger table first draws about so many, by pages."""
+
+
+class _Table(NamedTuple):
+    schema: str
+    name: str
+    stored: bool
+    visible: bool
+    granted: bool
+    """Whether we may read it whole, and not only some of its columns."""
+
+    has_children: bool
 
 
 class PostgresSource(QuerySource):
@@ -48,96 +93,187 @@ class PostgresSource(QuerySource):
         self, address: str, table: str | None, query: str | None, where: str | None
     ) -> None:
         self._server = Server.at(address)
-        with ExitStack() as stack, self._server.querying(repr(self._server.name)):
-            self._keeper = cursor = stack.enter_context(self._server.cursor())
-            cursor.execute("SET idle_in_transaction_session_timeout = 0")
-            cursor.execute(_BEGIN)
-            [(self._snapshot,)] = rows_of(cursor, "SELECT pg_export_snapshot()")
-            if query is None:
-                *parts, self.resumable = self._table(table)
-                self._named, name = identifier(*parts), f"table {'.'.join(parts)}"
-                label = f"table {parts[1]!r} of {self._server.name!r}"
-            else:
-                query = single_select(query, "postgres")
-                self._named, name = f"({query}\n) AS queried", f"query {query}"
-                label = f"the query on {self._server.name!r}"
-            self._filter = "" if where is None else f" WHERE ({where}\n)"
-            self.key = f"{self._server.name}::{name}"
-            self._ordered = query is not None and is_sorted(query, "postgres")
-            super().__init__(label, self._named + self._filter, *self._typed(label))
-            self.rows, self._versions = self._counted()
-            self._closing = stack.pop_all()
+        self._sessions, self.label = Sessions(self._server), repr(self._server.name)
+        self._filter = "" if where is None else f" WHERE ({where}\n)"
+        self._settings: Sequence[str] = ()
+        self._sorting = ""
+        with ExitStack() as stack:
+            stack.callback(self.close)
+            with self._server.querying(self.label), self._sessions.watching() as cursor:
+                self._look_up(cursor, table, query)
+                # Only now that the tables are locked: to a snapshot from before a TRUNCATE or a
+                # rewrite, a table seems empty.
+                [(self._snapshot,)] = rows_of(cursor, "SELECT pg_export_snapshot()")
+            self._survey()
+            self._settle(())
+            if where is not None:
+                refuse_clock_words(where, self.schema)
+            stack.pop_all()
 
-    def _table(self, name: str | None) -> tuple[str, str, bool]:
-        """Its schema and name, and whether it is stored."""
-        entries = rows_of(self._keeper, _TABLES)
-        known = {
-            (own if seen else f"{at}.{own}"): (at, own, kept) for at, own, kept, seen in entries
-        }
-        where = repr(self._server.name)
+    def _look_up(self, cursor: Any, table: str | None, query: str | None) -> None:
+        if query is None:
+            found = self._table(cursor, table)
+            what = "table" if found.stored else "view"
+            self._named, name = identifier(*found[:2]), f"{what} {found.schema}.{found.name}"
+            self.label = f"table {found.name!r} of {self.label}"
+            self.resumable = found.stored and found.granted
+            if not found.granted:
+                self._named = self._granted_columns(cursor, found)
+        else:
+            query = single_select(query, "postgres")
+            self._named, name = f"({query}\n) AS queried", f"query {query}"
+            self.label = f"the query on {self.label}"
+        self.key = f"{self._server.name}::{name}"
+        self._ordered = query is not None and is_sorted(query, "postgres")
+        self._kinds = self._types_of_columns(cursor)
+        locked = rows_of(cursor, _LOCKED)
+        self._relations = {oid for oid, *_ in locked}
+        self._stored = [name for _, name, can_read, _ in locked if can_read]
+        text = "\n".join([query or "", self._filter, *(view for *_, view in locked)])
+        self.varies = may_vary(text, "postgres", {name for (name,) in rows_of(cursor, _VOLATILE)})
+        self._identity = identity_of(cursor)
+        [(self.zone,)] = rows_of(cursor, "SELECT current_setting('TimeZone')")
+        if self.resumable:
+            self._fix_order(cursor, found)
+
+    def _table(self, cursor: Any, name: str | None) -> _Table:
+        entries = [_Table(*row) for row in rows_of(cursor, _TABLES)]
+        known = {(t.name if t.visible else f"{t.schema}.{t.name}"): t for t in entries}
         if name is None:
-            return known[only_table([n for n in known if known[n][2]] or [*known], where)]
+            return known[only_table([n for n in known if known[n].stored] or [*known], self.label)]
         for parts in ([name], split_name(name), split_name(name.lower())):
-            for at, own, kept, seen in entries:
-                if parts == [at, own] or (parts == [own] and seen):
-                    return at, own, kept
-        raise no_such("table", name, where, known)
+            for entry in entries:
+                if parts == [*entry[:2]] or (parts == [entry.name] and entry.visible):
+                    return entry
+        raise no_such("table", name, self.label, known)
 
-    def _typed(self, label: str) -> tuple[list[pa.Field], dict[str, str]]:
-        cursor, nothing = (
-            self._keeper,
-            f"(SELECT * FROM {self._named}{self._filter} LIMIT 0) AS own",
-        )
+    def _granted_columns(self, cursor: Any, table: _Table) -> str:
+        grants = dict(rows_of(cursor, _GRANTS, self._named))
+        if not any(grants.values()):
+            return self._named  # The server then says that permission is denied.
+        if denied := [name for name in grants if not grants[name]]:
+            log.warning("Left out %s: this role may not read them.", listing(denied))
+        granted = ", ".join(identifier(name) for name in grants if grants[name])
+        return f"(SELECT {granted} FROM {self._named}) AS {identifier(table.name)}"
+
+    def _types_of_columns(self, cursor: Any) -> dict[str, str]:
+        nothing = f"(SELECT * FROM {self._named}{self._filter} LIMIT 0) AS own"
         cursor.execute(f"SELECT * FROM {nothing}")
         names = cursor.fetch_arrow_table().column_names
-        refuse_duplicates(names, label)
+        refuse_duplicates(names, self.label)
         # COALESCE gives a domain's base type.
         types = ", ".join(f"pg_typeof(COALESCE({identifier(n)}, NULL))::text" for n in names)
-        [kinds] = rows_of(
-            cursor, f"SELECT {types} FROM (SELECT) AS one LEFT JOIN {nothing} ON true"
-        )
-        terms, marks = {}, {}
-        for name, kind in zip(names, kinds, strict=True):
-            terms[name] = _readable(identifier(name), kind)
-            if kind not in _AS_THEY_ARE and not kind.startswith(("date", "timestamp")):
-                terms[_WRITTEN + name], marks[name] = f"{identifier(name)}::text", kind
-        self._types = marks
-        listed = ", ".join(f"{term} AS c{j}" for j, term in enumerate(terms.values()))
-        cursor.execute(f"SELECT {listed} FROM {nothing}")
-        return [*map(pa.field, terms, cursor.fetch_arrow_table().schema.types)], terms
+        sql = f"SELECT {types} FROM (SELECT) AS one LEFT JOIN {nothing} ON true"
+        return dict(zip(names, rows_of(cursor, sql)[0], strict=True))
 
-    def _counted(self) -> tuple[int, str]:
+    def _fix_order(self, cursor: Any, table: _Table) -> None:
+        """Make every pass, of this run or a later one, give the rows in the order of their pages.
+
+        Where an index or a join would choose the rows, they are sorted so afterwards.
+        """
+        for setting in _FROM_THE_TOP:
+            cursor.execute(f"SET LOCAL {setting}")
+        plan = rows_of(
+            cursor, f"EXPLAIN (FORMAT yaml) SELECT ctid FROM {self._named}{self._filter}"
+        )
+        steps = {*re.findall(r'(?m)^\W*Node Type: "(.*)"$', plan[0][0])}
+        scanned = steps <= {"Seq Scan", "Append", "Result"}
+        self._settings = _FROM_THE_TOP + _WITHOUT_INDEXES * scanned
+        self._sorting = "" if scanned else " ORDER BY tableoid, ctid"
+        self._reordered = table.has_children and not scanned
+
+    def _survey(self) -> None:
         """A stored row changes its place or its transaction whenever it changes."""
         mark = "hashtidextended(ctid, xmin::text::bigint + tableoid::bigint * 4294967)"
-        marks = f"sum({mark})::text" if self.resumable else "''"
-        [(rows, versions)] = rows_of(self._keeper, f"SELECT count(*), {marks} FROM {self._origin}")
-        return rows, versions
+        numeric = [name for name, kind in self._kinds.items() if kind == NUMERIC]
+        terms = ["count(*)::text", f"sum({mark})::text" if self.resumable else "''"]
+        terms += [term for name in numeric for term in extent_terms(identifier(name))]
+        rows, self._versions, *found = self._aggregated(terms)
+        extents = map(Extent, map(Decimal, found[::2]), map(int, found[1::2]))
+        self.rows, self._extents = int(rows), dict(zip(numeric, extents, strict=True))
+
+    def _aggregated(self, terms: Sequence[str]) -> list[Any]:
+        """As one array, since a query can select only so many values."""
+        with self._pass(()) as cursor:
+            sql = f"SELECT ARRAY[{', '.join(terms)}] FROM {self._named}{self._filter}"
+            return list(rows_of(cursor, sql)[0][0])
+
+    def _settle(self, as_text: Collection[str]) -> None:
+        terms = {}
+        for name, kind in self._kinds.items():
+            column, extent = identifier(name), self._extents.get(name, Extent())
+            terms[name] = f"{column}::text" if name in as_text else readable(column, kind, extent)
+        with self._pass(()) as cursor:
+            listed = ", ".join(f"{term} AS c{j}" for j, term in enumerate(terms.values()))
+            cursor.execute(f"SELECT {listed} FROM {self._named}{self._filter} LIMIT 0")
+            fields = [*map(pa.field, terms, cursor.fetch_arrow_table().schema.types)]
+        fields += [pa.field(AS_WRITTEN + name, pa.string()) for name in self._kinds]
+        terms |= {AS_WRITTEN + name: f"{identifier(name)}::text" for name in self._kinds}
+        origin = self._named + self._filter
+        if self._sorting:
+            origin = f"(SELECT * FROM {origin}{self._sorting}) AS sorted"
+        super().__init__(self.label, origin, fields, terms)
+        self._as_text = {*as_text}
+        converted = {name: kind for name, kind in self._kinds.items() if kind in _CONVERTED}
+        self.readings = {**readings_of(self.schema), **converted}
+
+    @contextmanager
+    def _pass(self, settings: Sequence[str]) -> Iterator[Any]:
+        opening = (
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            f"SET TRANSACTION SNAPSHOT '{self._snapshot}'",
+            *(f"SET LOCAL {setting}" for setting in settings),
+        )
+        with (
+            self._sessions.explaining(self.label),
+            self._server.querying(self.label),
+            self._sessions.transaction(*opening) as cursor,
+        ):
+            yield cursor
 
     def fingerprint(self, columns: Sequence[str]) -> str:
         marks = self._versions
         if not self.resumable:
             self._columns.check(columns)
             row = f"ROW({', '.join(map(identifier, sorted(columns)))})::text"
-            with self._server.querying(self.label):
-                sql = f"SELECT sum(hashtextextended({row}, 0))::text FROM {self._origin}"
-                [(marks,)] = rows_of(self._keeper, sql)
+            [marks] = self._aggregated([f"sum(hashtextextended({row}, 0))::text"])
+        elif self._reordered:  # Sorted, partitions come in another order than in a plain scan.
+            marks = marks, self._sorting
         return hashlib.sha256(repr((self.rows, marks)).encode()).hexdigest()[:32]
+
+    def origins(self) -> list[str]:
+        return [self._server.name, self._identity]
+
+    def heads(self) -> Iterator[pa.Table]:
+        with self._pass(_FROM_THE_TOP) as cursor:
+            for name in self._stored[:_MOST_HEADS]:
+                cursor.execute(f"SELECT ROW(t.*)::text AS row FROM {name} AS t LIMIT {HEAD_ROWS}")
+                yield cursor.fetch_arrow_table()
 
     @property
     def ordered(self) -> bool:
         return self._ordered
 
-    def as_written(self, name: str) -> pa.Field:
-        if name not in self._types or (self._types[name] in _LISTS and self._is_flat(name)):
-            return super().as_written(name)
-        return pa.field(_WRITTEN + name, pa.string(), metadata={TYPE_KEY: self._types[name]})
+    def respelt(self, names: Collection[str]) -> list[str]:
+        rounded = (name for name in names if not self._extents.get(name, Extent()).fits_doubles)
+        return [name for name in rounded if self.schema.field(name).type == pa.float64()]
 
-    def _is_flat(self, name: str) -> bool:
-        """The driver would flatten an array of arrays."""
-        nested = f"SELECT FROM (SELECT {identifier(name)} AS a FROM {self._origin}) AS own"
-        with self._server.querying(self.label):
-            sql = f"SELECT NOT EXISTS ({nested} WHERE array_ndims(a) > 1)"
-            return bool(rows_of(self._keeper, sql)[0][0])
+    def read_as(self, readings: Mapping[str, str]) -> None:
+        wanted = {name for name in self._extents if readings.get(name) == "text"}
+        if {name for name in wanted if self.schema.field(name).type != pa.string()}:
+            self._settle(self._as_text | wanted)
+
+    def as_written(self, name: str) -> pa.Field:
+        kind = self._kinds[name]
+        if is_plain(kind) or (loss_test(name, kind) and name not in self._lossy):
+            return super().as_written(name)
+        return pa.field(AS_WRITTEN + name, pa.string(), metadata={TYPE_KEY: kind})
+
+    @cached_property
+    def _lossy(self) -> set[str]:
+        tests = {n: test for n, k in self._kinds.items() if (test := loss_test(identifier(n), k))}
+        found = self._aggregated([f"bool_or({test})::text" for test in tests.values()])
+        return {name for name, lossy in zip(tests, found, strict=True) if lossy == "true"}
 
     def spread(
         self, origin: str, total: int, request: Request, rows: int
@@ -148,39 +284,18 @@ class PostgresSource(QuerySource):
         return super().spread(origin, min(total, _REACH), request, rows)
 
     def fetch(self, sql: str, types: Sequence[pa.DataType], size: int) -> Iterator[pa.RecordBatch]:
-        with self._server.querying(self.label), self._server.cursor() as cursor:
-            cursor.execute(_BEGIN)
-            cursor.execute(f"SET TRANSACTION SNAPSHOT '{self._snapshot}'")
-            for setting in _IN_STORED_ORDER if self.resumable else ():
-                cursor.execute(f"SET {setting}")
+        with self._pass(self._settings) as cursor:
             hint = min(BATCH_BYTES, size * len(types) * 16)
+            options = {"use_copy": "true", "batch_size_hint_bytes": str(hint)}
             cursor.adbc_statement.set_options(
-                **{"adbc.postgresql.batch_size_hint_bytes": str(hint)}
+                **{f"adbc.postgresql.{name}": value for name, value in options.items()}
             )
             cursor.execute(sql)
             yield from cursor.fetch_record_batch()
 
-    def reads(self, cursor: Any, table: str) -> bool:
-        """Whether it reads this table of the cursor's database, if only through a view."""
-        locks = "FROM pg_locks WHERE pid = pg_backend_pid() AND relation = $1::text::oid"
-        [(oid,)] = rows_of(cursor, "SELECT to_regclass($1)::oid::text", table)
-        same = identity_of(cursor) == identity_of(self._keeper)
-        return same and bool(rows_of(self._keeper, f"SELECT 1 {locks}", oid))
+    def reads(self, cursor: Any, relations: Collection[int]) -> bool:
+        """Whether it reads one of these tables of the cursor's database, if only through a view."""
+        return identity_of(cursor) == self._identity and not self._relations.isdisjoint(relations)
 
     def close(self) -> None:
-        self._closing.close()
-
-
-def _readable(column: str, kind: str) -> str:
-    """The driver gives `numeric`, enums and most other types as bytes or as opaque text."""
-    if kind in _AS_THEY_ARE | _LISTS:
-        return column
-    if kind in ("numeric", "money"):
-        return f"{column}::numeric::float8"
-    if kind == "interval":
-        return f"extract(epoch FROM {column})::float8"
-    if kind.endswith("[]"):
-        return f"{column}::text[]"
-    if kind.startswith(("date", "timestamp")) and not kind.endswith("range"):
-        return f"CASE WHEN isfinite({column}) THEN {column} END"
-    return f"{column}::text"
+        self._sessions.close()

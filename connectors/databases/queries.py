@@ -11,7 +11,7 @@ from sqlglot import TokenType, exp
 
 from tallytree.connectors.columns import Columns, declare, rows_per_batch
 from tallytree.connectors.sampling import gather, windows
-from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
+from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source, counted
 from tallytree.errors import TallytreeError, listing
 
 _POSITION = '"#position"'
@@ -62,7 +62,11 @@ class QuerySource(Source, Part):
 
     def pieces(self, start: int = 0) -> Sequence[Piece]:
         rest = f" LIMIT {self.rows} OFFSET {start}" if start else ""
-        return [LocalPiece(partial(self.read, self._origin + rest), self.rows - start)]
+        read = partial(self.read, self._origin + rest)
+        if self.varies:
+            return [LocalPiece(read)]
+        left = self.rows - start
+        return [LocalPiece(lambda request: counted(read(request), left, self.label), left)]
 
     def sample(self, request: Request, rows: int) -> pa.Table:
         return gather(self.spread(self._origin, self.rows, request, rows), self._columns, request)

@@ -1,14 +1,17 @@
 """SQLite files. A column can hold any mix of types, so all its values have a say in its own."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, ExitStack, closing
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import xxhash
-from sqlglot import exp
 
+from tallytree.connectors.arrow.frames import as_arrow
 from tallytree.connectors.databases.queries import (
     QuerySource,
     is_sorted,
@@ -16,12 +19,13 @@ from tallytree.connectors.databases.queries import (
     single_select,
 )
 from tallytree.connectors.failures import explained
-from tallytree.connectors.filters.conditions import parsed
+from tallytree.connectors.filters.volatility import may_vary, with_definitions
+from tallytree.connectors.source import AS_WRITTEN, HEAD_ROWS
 from tallytree.connectors.table_names import identifier
-from tallytree.errors import no_such
+from tallytree.errors import TallytreeError, no_such
 
 _TABLES = """
-    SELECT name, type FROM sqlite_master
+    SELECT name, type, sql FROM sqlite_master
     WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite^_%' ESCAPE '^'
 """
 _STORING_INDEX = """
@@ -30,6 +34,17 @@ _STORING_INDEX = """
 """
 """Only a table WITHOUT ROWID has one."""
 
+_QUOTED = re.compile(
+    r"""'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|`[^`]*`|\[[^]]*]|"((?:[^"]|"")*)\"""", re.S
+)
+_COPIED_PAGES = 4096
+"""At a time. Between two such steps, other clients can write."""
+
+_FROZEN = "tallytree_frozen"
+"""Holds the rows of a query that could give others in the next pass."""
+
+_BUSY_SECONDS = 5
+_MOST_RESTARTS = 5
 _CELLS_AT_ONCE = 100_000
 _INTEGER, _REAL, _TEXT, _BLOB = "integer", "real", "text", "blob"
 _TYPES = {_INTEGER: pa.int64(), _REAL: pa.float64(), _BLOB: pa.binary(), _TEXT: pa.string()}
@@ -40,27 +55,31 @@ class SqliteSource(QuerySource):
 
     def __init__(self, path: str, table: str | None, query: str | None, where: str | None) -> None:
         self.label, self.paths = repr(path), [path]
-        with self._querying():
-            address = f"{Path(path).as_uri()}?mode=ro"
-            self._connection = sqlite3.connect(address, uri=True, check_same_thread=False)
-            self._connection.execute("BEGIN")
-            known = dict(self._connection.execute(_TABLES).fetchall())
+        with ExitStack() as stack, self._querying():
+            self._connection = stack.enter_context(closing(_snapshot_of(path)))
+            entries = self._connection.execute(_TABLES).fetchall()
+            known = {name: kind for name, kind, _ in entries}
             if query is None:
                 name = self._table(table, known)
                 self._ordered = known[name] == "table"
                 origin = self._in_stored_order(name) if self._ordered else identifier(name)
                 what = f"{known[name]} {name!r} of"
-                self.key = f"{Path(path).resolve()}::table {name}"
+                self.key = f"{Path(path).resolve()}::{known[name]} {name}"
             else:
                 query = single_select(query, "sqlite")
                 origin, what = f"({query}\n)", "the query on"
                 self.key = f"{Path(path).resolve()}::query {query}"
                 self._ordered = is_sorted(query, "sqlite")
             if where is not None:
-                self._check_names(where, origin)
                 origin = f"(SELECT * FROM {origin} WHERE {where}\n)"
             self.label = f"{what} {self.label}"
+            self._stored = sorted(t for t in self._tables_in(origin) if known.get(t) == "table")
+            views = {name: sql for name, kind, sql in entries if kind == "view"}
+            if may_vary(with_definitions(origin, views), "sqlite"):
+                self._connection.execute(f"CREATE TEMP TABLE {_FROZEN} AS SELECT * FROM {origin}")
+                origin = f"temp.{_FROZEN}"
             super().__init__(self.label, origin, *self._surveyed(origin))
+            stack.pop_all()
 
     def _table(self, name: str | None, known: dict[str, str]) -> str:
         if name is None:
@@ -80,13 +99,30 @@ class SqliteSource(QuerySource):
         nothing = self._connection.execute(f"SELECT * FROM {origin} LIMIT 0")
         return [column[0] for column in nothing.description]
 
-    def _check_names(self, where: str, origin: str) -> None:
-        """SQLite would take a mistyped name in double quotes for a text."""
-        tree, names = parsed(where, "sqlite"), self._names(origin)
-        for column in tree.find_all(exp.Column):
-            own = column.this.args.get("quoted") and not column.find_ancestor(exp.Select)
-            if own and column.name.lower() not in map(str.lower, names):
-                raise no_such("column", column.name, self.label, names)
+    def _tables_in(self, origin: str) -> set[str]:
+        """It also checks the names. SQLite would take a mistyped one in double quotes for a text,
+        but not one in backticks."""
+
+        def respelt(found: re.Match[str]) -> str:
+            name = (found[1] or "").replace('""', '"').replace("`", "``")
+            return found[0] if found[1] is None else f"`{name}`"
+
+        def note(action: int, table: str | None, *_: object) -> int:
+            if action == sqlite3.SQLITE_READ and table:
+                tables.add(table)
+            return sqlite3.SQLITE_OK
+
+        tables: set[str] = set()
+        self._connection.set_authorizer(note)
+        self._names(origin)
+        self._connection.set_authorizer(None)
+        try:
+            self._names(_QUOTED.sub(respelt, origin))
+        except sqlite3.OperationalError as error:
+            name = str(error).removeprefix("no such column: ")
+            known = [column for table in tables for column in self._names(identifier(table))]
+            raise no_such("column", name, self.label, known) from None
+        return tables
 
     def _surveyed(self, origin: str) -> tuple[list[pa.Field], dict[str, str]]:
         """Its importer writes an empty text for a missing number."""
@@ -94,16 +130,40 @@ class SqliteSource(QuerySource):
         kinds = (f"group_concat(DISTINCT typeof(NULLIF({identifier(name)}, '')))" for name in names)
         survey = self._connection.execute(f"SELECT count(*), {', '.join(kinds)} FROM {origin}")
         self.rows, *found = survey.fetchone()
-        fields, terms = [], {}
+        fields, terms, self._mixed = [], {}, set[str]()
         for name, listed in zip(names, found, strict=True):
-            own = {*(listed or "null").split(",")} - {"null"}
+            own, column = {*(listed or "null").split(",")} - {"null"}, identifier(name)
+            if _REAL in own and len(own) > 1:
+                self._mixed.add(name)
             kind = _REAL if own == {_INTEGER, _REAL} else own.pop() if len(own) == 1 else _TEXT
-            value = (
-                identifier(name) if kind in (_TEXT, _BLOB) else f"NULLIF({identifier(name)}, '')"
-            )
-            fields.append(pa.field(name, _TYPES[kind]))
+            value = column if kind in (_TEXT, _BLOB) else f"NULLIF({column}, '')"
+            fields += [pa.field(name, _TYPES[kind]), pa.field(AS_WRITTEN + name, pa.string())]
             terms[name] = f"CAST({value} AS {kind})"
+            # A cast would give a real only fifteen digits.
+            whole = f"CASE typeof({column}) WHEN 'real' THEN quote({column}) ELSE {column} END"
+            terms[AS_WRITTEN + name] = f"CAST({whole} AS text)"
         return fields, terms
+
+    def as_written(self, name: str) -> pa.Field:
+        """Reals among texts, and long integers among reals, would lose digits."""
+        if name in self._mixed:
+            column = identifier(name)
+            long = f"typeof({column}) = 'integer' AND {column} NOT BETWEEN {-(2**53)} AND {2**53}"
+            rounded = self._rows(f"SELECT 1 FROM {self._origin} WHERE {long} LIMIT 1", 1)
+            if self.schema.field(name).type == pa.string() or [*rounded]:
+                return pa.field(AS_WRITTEN + name, pa.string())
+        return super().as_written(name)
+
+    def origins(self) -> Sequence[str]:
+        return self.paths
+
+    def heads(self) -> Iterator[pa.Table]:
+        for table in self._stored:
+            with self._querying():
+                origin = self._in_stored_order(table)
+                names = self._names(origin)
+            for rows in self._rows(f"SELECT * FROM {origin} LIMIT {HEAD_ROWS}", HEAD_ROWS):
+                yield pa.table([*map(as_arrow, np.array(rows, object).T)], names)
 
     @property
     def ordered(self) -> bool:
@@ -131,3 +191,32 @@ class SqliteSource(QuerySource):
     def _querying(self) -> AbstractContextManager[None]:
         cure = "Check that it runs in SQLite itself."
         return explained(f"Cannot read {self.label}", cure, (sqlite3.Error,))
+
+
+def _snapshot_of(path: str) -> sqlite3.Connection:
+    """A connection that sees the database as it is now, and keeps no other client waiting.
+
+    Without a write-ahead log a reader locks out all writers, so a temporary copy is read.
+    """
+    connect = partial(sqlite3.connect, check_same_thread=False)
+    with ExitStack() as stack:
+        original = connect(f"{Path(path).as_uri()}?mode=ro", uri=True, timeout=_BUSY_SECONDS)
+        stack.callback(original.close)
+        if original.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+            original.execute("BEGIN")
+            stack.pop_all()
+            return original
+        restarts, done = 0, 0
+
+        def watch(status: int, left: int, total: int) -> None:
+            nonlocal restarts, done
+            restarts, done = restarts + (left > 0 and total - left <= done), total - left
+            if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED) or restarts > _MOST_RESTARTS:
+                raise TallytreeError(
+                    f"Another program keeps writing to {path!r}. Run again when it is done, or "
+                    "set PRAGMA journal_mode = WAL there, which lets it write while we read."
+                )
+
+        copy = connect("")
+        original.backup(copy, pages=_COPIED_PAGES, progress=watch)
+        return copy

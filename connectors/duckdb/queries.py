@@ -5,9 +5,11 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -27,14 +29,25 @@ from tallytree.connectors.duckdb.database import (
 from tallytree.connectors.duckdb.relations import Opener, RelationSource
 from tallytree.connectors.duckdb.table import StoredSource
 from tallytree.connectors.failures import explained
-from tallytree.connectors.source import Request, Source
+from tallytree.connectors.filters.volatility import may_vary, mentions, with_definitions
+from tallytree.connectors.source import HEAD_ROWS, Request, Source
 from tallytree.errors import TallytreeError
+from tallytree.runtime.stores import is_remote
 
 _ORDERED_STEPS = {"PROJECTION", "FILTER", "SEQ_SCAN", "READ_PARQUET", "PARQUET_SCAN"}
 _EVERY_COLUMN = re.compile(r"(?i)(?<!count\()\*|#\d|(^|\()\s*from\b|columns\s*\(|\bnatural\b|pivot")
 _COLUMN_MEGABYTES = 0.75  # A scan pins two or three blocks of 256 KiB for each column.
 _SCAN_MEGABYTES = 32
 _JOIN_MEGABYTES = 128  # Joins, sorts and groupings spill to disk, but fail with much less.
+_ZONE = "SELECT current_setting('TimeZone')"
+_DEFINITIONS = """
+    SELECT view_name, sql FROM duckdb_views() WHERE NOT internal UNION ALL
+    SELECT function_name, macro_definition FROM duckdb_functions() WHERE NOT internal
+"""
+_STORED = """
+    SELECT table_name, path FROM duckdb_tables() JOIN duckdb_databases() USING (database_name)
+    WHERE path IS NOT NULL
+"""
 _SESSION = """
     SELECT current_database(), current_setting('search_path'), current_setting('TimeZone'),
            (SELECT count(*) FROM duckdb_variables())
@@ -42,10 +55,23 @@ _SESSION = """
 
 
 def open_relation(relation: Relation) -> RelationSource:
-    """A relation hides its connection, so nothing is known of its order or its files."""
+    """A relation hides its connection, so nothing is known of its order, but a subquery of it
+    can ask for the catalog."""
     source = RelationSource(lambda _: nullcontext(relation), "the DuckDB relation", lambda: None)
+
+    def ask(sql: str) -> list[Any]:
+        rows = f"(SELECT list([a, b]) FROM ({sql}) AS found(a, b))"
+        return relation.limit(0).aggregate(f"count(*), {rows}").fetchall()[0][1] or []
+
+    with querying(source.label):
+        text = with_definitions(relation.sql_query(), _by_name(ask(_DEFINITIONS)))
+        stored = ask(_STORED)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as scratch:
-        source.inputs = [(None, None, name) for name in _table_names(scratch, relation.sql_query())]
+        names = _table_names(scratch, relation.sql_query())
+    homes = {str(Path(path).resolve()) for name, path in stored if mentions(text, name)}
+    source.inputs = [(None, None, name) for name in names]
+    source.paths = source.places = [*homes, *_named_files(text)]
+    source.varies = may_vary(text, "duckdb")
     return source
 
 
@@ -69,6 +95,7 @@ def open_query_on(rows: Source, query: str, where: str | None) -> RelationSource
     label = f"the query on {rows.label}"
     with scratch_cursor() as scratch:
         text = _single_select(scratch, query)
+        (zone,) = one_row(scratch, _ZONE)
     sql = _filtered(text, where)
     # DuckDB cannot tell a stream which columns it needs.
     every = _EVERY_COLUMN.search(text)
@@ -85,7 +112,10 @@ def open_query_on(rows: Source, query: str, where: str | None) -> RelationSource
         opener(0),
     ):
         source = RelationSource(opener, label, rows.close)
-    source.paths, source.keeps_order, source.queried = rows.paths, rows.ordered, rows.parts
+    source.places = _named_files(sql)
+    source.paths, source.scopes = [*rows.paths, *source.places], rows.scopes
+    source.keeps_order, source.queried = rows.ordered, rows
+    source.varies, source.zone = may_vary(sql, "duckdb"), zone
     source.key = rows.parts[0].key and f"{rows.parts[0].key}::query {text}"
     return source
 
@@ -110,8 +140,9 @@ def _open(
     if query is None:
         entry = catalog.find(table)
         sql = f"SELECT * FROM {entry.sql}"
-        label = f"{'view' if entry.is_view else 'table'} {entry.name!r} of {database.label}"
-        path, name = entry.path, f"table {entry.schema}.{entry.name}"
+        kind = "view" if entry.is_view else "table"
+        label = f"{kind} {entry.name!r} of {database.label}"
+        path, name = entry.path, f"{kind} {entry.schema}.{entry.name}"
     else:
         entry, sql = None, _single_select(connection, query)
         label = f"the query on {database.label}"
@@ -134,8 +165,15 @@ def _open(
             source = RelationSource(opener, label, database.close)
     source.resumable, source.keeps_order = scan and keeps_order, keeps_order
     source.key = f"{path}::{name}" if path else None
-    source.paths = [file for file in catalog.paths.values() if file]
-    source.paths += [] if stored else _named_files(connection, sql)
+    (source.zone,) = one_row(connection, _ZONE)
+    definitions = {} if stored else _by_name(connection.sql(_DEFINITIONS).fetchall())
+    text = with_definitions(sql, definitions)
+    files = [] if stored else _named_files(text)
+    read = [e for e in ([stored] if stored else catalog.entries) if mentions(text, e.name)]
+    source.paths = [*filter(None, catalog.paths.values()), *files]
+    source.places = [*{e.path for e in read if e.path}, *filter(None, [path]), *files]
+    source.first_rows = partial(_first_rows, database, read)
+    source.varies = may_vary(text, "duckdb")
     if stored:
         source.inputs = [(stored.home, stored.schema, stored.name)]
     else:
@@ -167,17 +205,30 @@ def _table_names(connection: Connection, sql: str) -> set[str]:
         return set(re.findall(r"\w+", sql))
 
 
-def _named_files(connection: Connection, sql: str) -> list[str]:
-    """The files that a query, or a view that it may read, could name."""
-    views = connection.sql("SELECT sql FROM duckdb_views() WHERE NOT internal").fetchall()
-    text = "\n".join([sql, *(view for (view,) in views)])
+def _by_name(definitions: Iterable[Sequence[Any]]) -> dict[str, str]:
+    """Schemas may share a name, and a registered frame has no definition."""
+    joined: dict[str, str] = {}
+    for name, sql in definitions:
+        joined[name] = f"{joined.get(name, '')}\n{sql or ''}"
+    return joined
+
+
+def _first_rows(database: Database, entries: Sequence[Entry]) -> Iterator[pa.Table]:
+    """Of the tables that lie in files. One that a cursor cannot see yet has no copy either."""
+    for entry in (entry for entry in entries if entry.path and not entry.is_view):
+        with suppress(*DUCKDB_ERRORS), database.cursor(_SCAN_MEGABYTES) as cursor:
+            yield cursor.sql(f"FROM {entry.sql} LIMIT {HEAD_ROWS}").to_arrow_table()
+
+
+def _named_files(text: str) -> list[str]:
+    """The files and addresses that some SQL could name."""
     quoted = re.findall(r"(['\"])((?:\1\1|(?!\1).)+)\1", text)
     names = {name.replace(2 * quote, quote) for quote, name in quoted}
     patterns = (os.path.expanduser(name) for name in names.union(re.findall(r"[\w.]+", text)))  # noqa: PTH111
-    return [
+    return [name for name in names if is_remote(name) and "?" not in name] + [
         path
         for pattern in patterns
-        if "." in pattern and "\0" not in pattern
+        if "." in pattern.strip(".") and "\0" not in pattern
         for path in glob.glob(pattern, recursive=True)  # noqa: PTH207
     ]
 

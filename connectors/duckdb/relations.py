@@ -3,7 +3,7 @@
 import hashlib
 import re
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
@@ -11,13 +11,25 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tallytree.connectors.columns import Columns, declare, refuse_duplicates, rows_per_batch
+from tallytree.connectors.databases.postgres_types import TYPE_KEY as POSTGRES_TYPE_KEY
 from tallytree.connectors.duckdb.database import TEXT_BYTES, Relation, querying, stream
 from tallytree.connectors.sampling import gather, windows
-from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
+from tallytree.connectors.source import (
+    AS_WRITTEN,
+    LocalPiece,
+    Part,
+    Piece,
+    Request,
+    Source,
+    check_count,
+)
 from tallytree.connectors.table_names import identifier
 
 Opener = Callable[[int], AbstractContextManager[Relation]]
 """Lends the relation for one query that reads this many columns."""
+
+TYPE_KEY = b"duckdb type"
+"""In the metadata of a field that was read as text: the type that it has in the database."""
 
 _POSITION = "row_number() OVER () - 1"
 # A sample stays within the first rows, because a row is reached only by computing all before it.
@@ -52,6 +64,12 @@ class RelationSource(Source, Part):
     keeps_order = True
     """Whether a scan does."""
 
+    places: Sequence[str] = ()
+    """The databases and files that it reads, as far as they are known."""
+
+    first_rows: Callable[[], Iterable[pa.Table]] = tuple
+    """Gives its `heads`."""
+
     _hidden: tuple[str, ...] = ()
 
     def __init__(self, opener: Opener, label: str, on_close: Callable[[], None]) -> None:
@@ -69,7 +87,13 @@ class RelationSource(Source, Part):
             names = [name for name in relation.columns if name not in self._hidden]
             empty = relation.project(self._select(names)).limit(0)
             self.schema = declare(empty.to_arrow_table().schema, label)
-        self._columns = Columns(label, self.schema)
+        written = {AS_WRITTEN + name: f"CAST({identifier(name)} AS VARCHAR)" for name in names}
+        self._expressions |= written
+        self._types |= dict.fromkeys(written, "")
+        texts = (pa.field(name, pa.string()) for name in written)
+        self._columns = Columns(label, pa.schema([*self.schema, *texts]))
+        self._count: int | None = None
+        """The rows of the first whole pass."""
 
     def pieces(self, start: int = 0) -> Sequence[Piece]:
         return [LocalPiece(partial(self._read, Span(skip=start)))]
@@ -100,6 +124,24 @@ class RelationSource(Source, Part):
             step = _MOVING_STEP.search(relation.explain())
         return bool(step[1]) if step else self.keeps_order
 
+    def origins(self) -> Sequence[str]:
+        return self.places
+
+    def heads(self) -> Iterable[pa.Table]:
+        with querying(self.label):
+            return [*self.first_rows()]
+
+    def as_written(self, name: str) -> pa.Field:
+        kind, field = self._types[name], self.schema.field(name)
+        if test := _loss_test(name, kind):
+            with querying(self.label), self._opened([name]) as relation:
+                if relation.filter(test).project("true").limit(1).fetchall():
+                    field = pa.field(AS_WRITTEN + name, pa.string())
+        if kind == "UUID":
+            return field.with_metadata({TYPE_KEY: kind, POSTGRES_TYPE_KEY: "uuid"})
+        is_text = kind in _AS_TEXT - {"VARIANT"} or field.name != name
+        return field.with_metadata({TYPE_KEY: kind}) if is_text else field
+
     def close(self) -> None:
         self._on_close()
 
@@ -125,12 +167,16 @@ class RelationSource(Source, Part):
         return rows, total or 0
 
     def _read(self, span: Span, request: Request) -> Iterator[pa.RecordBatch]:
+        rows = span.skip
         for batch in self._scan(span, request, {}, ()):
+            rows += len(batch)
             yield self._conform(batch, request)
+        self._count = rows if self._count is None else self._count
+        check_count(self._count, rows, self.label)
 
     def _scan(
         self, span: Span, request: Request, casts: Mapping[str, str], extras: Sequence[str]
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Generator[pa.RecordBatch, None, None]:
         """The requested columns, some through `casts`, and after them the `extras`."""
         self._columns.check(request.columns)
         terms = [casts.get(name) or self._expressions[name] for name in request.columns]
@@ -189,12 +235,26 @@ def _unused_name(names: Sequence[str]) -> str:
     return "#" * (1 + max(name.count("#") for name in names))
 
 
+def _is_dated(kind: str) -> bool:
+    return (kind == "DATE" or kind.startswith("TIMESTAMP")) and not kind.endswith("]")
+
+
+def _loss_test(name: str, kind: str) -> str | None:
+    """The condition of a column's values that do not reach Arrow whole, if it can have any."""
+    column = identifier(name)
+    if kind == "HUGEINT":
+        return f"{column} NOT BETWEEN {1 - 10**38} AND {10**38 - 1}"
+    if kind == "TIME WITH TIME ZONE":
+        return f"{column} IS NOT NULL"
+    return f"NOT isfinite({column})" if _is_dated(kind) else None
+
+
 def _readable(name: str, kind: str) -> str:
     """The expression that brings a column to Arrow unharmed."""
     column = identifier(name)
     if kind in _AS_TEXT:
         return f"CAST({column} AS VARCHAR)"
-    if (kind == "DATE" or kind.startswith("TIMESTAMP")) and not kind.endswith("]"):
+    if _is_dated(kind):
         # Arrow has no infinite dates: they would arrive as overflowing numbers.
         return f"CASE WHEN isfinite({column}) THEN {column} END"
     return column

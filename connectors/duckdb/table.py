@@ -13,8 +13,7 @@ import pyarrow as pa
 from tallytree.connectors.duckdb.codes import Vocabularies, Vocabulary, casts, missed, null_flags
 from tallytree.connectors.duckdb.relations import Opener, RelationSource, Span
 from tallytree.connectors.sampling import gather, windows, within
-from tallytree.connectors.source import LocalPiece, Piece, Request
-from tallytree.errors import TallytreeError
+from tallytree.connectors.source import LocalPiece, Piece, Request, counted
 
 _PIECE_ROWS = 4 * 122_880  # Whole row groups of DuckDB's.
 _LEARNING_ROWS = 16_384
@@ -116,15 +115,9 @@ class StoredSource(RelationSource):
     def _counted(
         self, run: _Window, request: Request, coded: Mapping[str, Vocabulary]
     ) -> Generator[pa.RecordBatch, None, None]:
-        done = 0
-        for batch in self._scan(run.span(), request, casts(coded), null_flags(coded)):
-            done += batch.num_rows
-            yield batch
-        if done != len(run.rows):
-            raise TallytreeError(
-                f"The rows of {self.label} changed while it was being read. Run again when "
-                "nothing writes to it."
-            )
+        batches = self._scan(run.span(), request, casts(coded), null_flags(coded))
+        with closing(batches):
+            yield from counted(batches, len(run.rows), self.label)
 
 
 def _between(ids: range) -> str:

@@ -1,13 +1,16 @@
 """Many files as one table: their common columns, partition columns, identity and sample."""
 
 import hashlib
+import logging
 import os
 import sys
 from abc import abstractmethod
 from array import array
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,9 @@ from tallytree.connectors.columns import Columns, common_type, rows_per_batch
 from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.sampling import cut, gather, windows, within
 from tallytree.connectors.source import Part, Piece, Request, Source
-from tallytree.errors import TallytreeError
+from tallytree.errors import TallytreeError, listing
+
+log = logging.getLogger("tallytree")
 
 _DIGESTED_BYTES = 4 << 20
 _DIGESTED_RUNS = 64
@@ -37,6 +42,9 @@ class FilePart(Part):
 
     variant = ""
     """Which of the file's tables this is, if it has several."""
+
+    is_copy = False
+    """Whether the source has found another file with the same bytes, and reads that one."""
 
     def __init__(self, found: DataFile) -> None:
         self.key = found.path
@@ -84,21 +92,33 @@ class FilePart(Part):
 
         An object is known by its size and its ETag, and so need not be fetched twice.
         """
-        size, whole = self.stamp[0], xxhash.xxh3_128()
+        if self.found.remote:
+            return self.sampled_digest
+        self.check_unchanged()
+        return f"{self.sampled_digest}:{self._whole_digest}"
+
+    @cached_property
+    def sampled_digest(self) -> str:
+        size = self.stamp[0]
         digest = hashlib.sha256(repr((size, sorted(self.partition.items()))).encode())
         digest.update(self.variant.encode())
         if self.found.remote:
             digest.update(repr(self.stamp).encode())
             return digest.hexdigest()[:32]
-        self.check_unchanged()
         runs = windows(size, _DIGESTED_BYTES, _DIGESTED_RUNS)
-        with self.reading(), Path(self.found.path).open("rb") as file:
-            while block := file.read(1 << 20):
-                whole.update(block)
+        with self.unchanging(), Path(self.found.path).open("rb") as file:
             for run in [*runs, range(size - self.tail_bytes(), size)]:
                 file.seek(run.start)
                 digest.update(file.read(len(run)))
-        return f"{digest.hexdigest()[:32]}:{whole.hexdigest()}"
+        return digest.hexdigest()[:32]
+
+    @cached_property
+    def _whole_digest(self) -> str:
+        digest = xxhash.xxh3_128()
+        with self.unchanging(), Path(self.found.path).open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+        return digest.hexdigest()
 
     def reading(self) -> AbstractContextManager[None]:
         return self.found.reading()
@@ -181,7 +201,7 @@ class StreamedPart(FilePart):
 
 
 class FileSource(Source):
-    """Files of one format, whose columns are matched by name."""
+    """Files of one format, whose columns are matched by name. Copies of a file count once."""
 
     numbered = True
     parts: Sequence[FilePart]
@@ -196,6 +216,7 @@ class FileSource(Source):
                 part.schema = self.parts[-1].schema
             self.parts.append(part)
         self.paths = [part.found.path for part in self.parts]
+        self.parts = _without_copies(self.parts)
         self.rows = sum(part.rows for part in self.parts)
         # A file without rows has no say: writers give its columns arbitrary types.
         self.schema, conflicts = _unite(
@@ -214,6 +235,27 @@ class FileSource(Source):
             if local := within(runs, start, part.rows):
                 yield from part.rows_at(request, local)
             start += part.rows
+
+
+def _without_copies(parts: Sequence[FilePart]) -> list[FilePart]:
+    """Of equal files, the one with the shortest name stays. Each test costs more than the last."""
+    groups = [[part for part in parts if part.rows]]
+    tests: tuple[Callable[[FilePart], object], ...] = (
+        lambda part: (part.stamp[0], part.rows, *part.partition.items()),
+        lambda part: part.sampled_digest,
+        lambda part: part.fingerprint(()),
+    )
+    for test in tests:
+        alike = defaultdict(list)
+        for part in (part for group in groups if len(group) > 1 for part in group):
+            alike[test(part)].append(part)
+        groups = [*alike.values()]
+    copies = {part for group in groups for part in sorted(group, key=lambda p: len(p.key))[1:]}
+    if untold := [part for part in parts if part in copies and not part.is_copy]:
+        log.warning("Skipped as copies of other files: %s.", listing(p.key for p in untold))
+    for part in copies:
+        part.is_copy = True
+    return [part for part in parts if part not in copies]
 
 
 def _constant(value: str | None, rows: int) -> pa.Array:

@@ -1,18 +1,17 @@
 """A condition in SQL, and the plain comparisons among its terms, by which data can be skipped."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache
-from itertools import product
 from typing import Any, NamedTuple
 
-import duckdb
 import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
 from tallytree.connectors.columns import value_type
+from tallytree.connectors.filters.volatility import is_clock_word, uses_clock_or_chance
 from tallytree.errors import TallytreeError
 
 _SIGNS: dict[type, str] = {
@@ -23,13 +22,11 @@ _SIGNS: dict[type, str] = {
     exp.GT: ">",
     exp.GTE: ">=",
 }
-_CASTS = (
-    "TRY_CAST(v AS DECIMAL(38, 9))",
-    "TRY_CAST(v AS BOOLEAN)",
-    "coalesce(epoch_us(TRY_CAST(v AS TIMESTAMPTZ)), epoch_us(TRY_CAST(v AS TIME)))",
-)
 _MIRRORED = str.maketrans("<>", "><")
-_CHANGING = exp.Rand, exp.Uuid, exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp
+_NOT_THE_SAME = (
+    "where must choose the same rows each time. Write a date in place of the clock, and a hash of "
+    "a key in place of chance."
+)
 
 
 class Comparison(NamedTuple):
@@ -67,13 +64,28 @@ def parsed(where: object, dialect: str = "duckdb") -> exp.Expr:
             f"where must be one condition in SQL, as in \"year = 2026 AND region <> 'north'\", "
             f"not {where!r}."
         )
-    named = {call.name.lower() for call in tree.find_all(exp.Anonymous)}
-    if tree.find(*_CHANGING) or named & {"now", "today"} or "'now'" in str(where).lower():
-        raise TallytreeError(
-            "where must choose the same rows each time. Write a date in place of the clock, and "
-            "a hash of a key in place of chance."
-        )
+    if uses_clock_or_chance(str(where), dialect):
+        raise TallytreeError(_NOT_THE_SAME)
     return tree
+
+
+def refuse_clock_words(where: str, schema: pa.Schema) -> None:
+    """PostgreSQL reads texts such as 'today' from the clock, unless they stand for text."""
+    for text in parsed(where, "postgres").find_all(exp.Literal):
+        if is_clock_word(text.name) and (test := text.find_ancestor(exp.Predicate)):
+            names = filter(None, (column_named(c.name, schema) for c in test.find_all(exp.Column)))
+            if any(pa.types.is_temporal(schema.field(name).type) for name in names):
+                raise TallytreeError(_NOT_THE_SAME)
+
+
+def terms_apart_from(where: str | None, name: str) -> set[str]:
+    """The terms, joined by AND, that speak of any other column than this one."""
+    tree = parsed(where or "true").unnest()
+    return {
+        term.sql()
+        for term in (tree.flatten() if isinstance(tree, exp.And) else [tree])
+        if any(column.name.lower() != name.lower() for column in term.find_all(exp.Column))
+    }
 
 
 def comparisons(tree: exp.Expr) -> Iterator[Comparison]:
@@ -97,9 +109,14 @@ def comparisons(tree: exp.Expr) -> Iterator[Comparison]:
 
 
 def _constant(node: exp.Expr) -> Any:
+    """A text, a whole number or a decimal; or a float, as SQL takes a number with an exponent."""
     if isinstance(node, exp.Cast) and node.this.is_string:  # As in DATE '2026-01-31'.
-        whole = node.is_type("timestamp", "timestampntz") or len(node.this.name) == 10
-        return node.this.name if whole and node.is_type(*exp.DataType.TEMPORAL_TYPES) else None
+        text = node.this.name
+        timed = node.is_type("timestamp", "timestampntz") and not node.to.expressions
+        whole = len(text) == 10 or (timed and re.fullmatch(r"[\d-]{10}[ T][\d:.]+", text))
+        return text if whole and node.is_type(*exp.DataType.TEMPORAL_TYPES) else None
+    if node.is_number and "e" in node.sql().lower():
+        return float(node.sql())
     return node.to_py() if node.is_string or node.is_number else None
 
 
@@ -115,7 +132,7 @@ def typed(tree: exp.Expr, schema: pa.Schema) -> list[Comparison]:
             given == {int} and pa.types.is_integer(kind)
         ):
             found.append(Comparison(name, sign, values))
-        elif given <= {int, Decimal} and pa.types.is_float64(kind):
+        elif given <= {int, Decimal, float} and pa.types.is_float64(kind):
             found.append(Comparison(name, sign, tuple(map(float, values))))
         elif given == {str} and timed:
             with suppress(pa.ArrowException, ValueError):
@@ -127,60 +144,3 @@ def column_named(name: str, schema: pa.Schema) -> str | None:
     """SQL ignores letter case."""
     same = (own for own in schema.names if own.lower() == name.lower())
     return name if name in schema.names else next(same, None)
-
-
-def are_disjoint(one: str, other: str) -> bool:
-    """Whether two conditions are seen to hold of no row together."""
-    pairs = product(_comparisons_in(one), _comparisons_in(other))
-    return any(
-        all(_excludes(*read) or _excludes(*read[::-1]) for read in _readings(a, b))
-        for a, b in pairs
-        if _folded(a.term) == _folded(b.term)
-    )
-
-
-@cache
-def _comparisons_in(where: str) -> tuple[Comparison, ...]:
-    """A merge sets each condition against every other."""
-    return (*comparisons(parsed(where)),)
-
-
-def _folded(term: str) -> str:
-    return term if "'" in term else term.lower()
-
-
-def _readings(one: Comparison, other: Comparison) -> Iterator[tuple[Comparison, Comparison]]:
-    """As written, and as a column of another type would read their texts: '20' is below '100'."""
-    yield one, other
-    texts = [*one.values, *other.values]
-    if not all(isinstance(text, str) for text in texts):
-        return
-    for values in zip(*map(_read_as_other_types, texts), strict=True):
-        if None not in values:
-            first, rest = values[: len(one.values)], values[len(one.values) :]
-            yield one._replace(values=first), other._replace(values=rest)
-
-
-@cache
-def _read_as_other_types(text: str) -> tuple[Any, ...]:
-    with _scratch().cursor() as cursor:
-        cursor.execute("SET TimeZone = 'UTC'")
-        sql = f"SELECT {', '.join(_CASTS)} FROM (SELECT CAST(? AS TEXT) AS v)"
-        return tuple(cursor.execute(sql, [text]).fetchall()[0])
-
-
-@cache
-def _scratch() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
-
-
-def _excludes(one: Comparison, other: Comparison) -> bool:
-    texts = {isinstance(value, str) for value in (*one.values, *other.values)}
-    if len(texts) > 1:
-        return False
-    if one.sign == "=":
-        return not any(other.may_hold(value, value) for value in one.values)
-    if one.sign[0] + other.sign[0] != "<>":
-        return False
-    (high,), (low,) = one.values, other.values
-    return bool(high < low or (high == low and (one.sign, other.sign) != ("<=", ">=")))

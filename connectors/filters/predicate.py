@@ -70,7 +70,7 @@ class Predicate:
 
     def may_hold(self, piece: Piece) -> bool:
         """False where the bounds of the piece's values rule out all its rows."""
-        bounds: dict[str, Any] = {name: piece.bounds(name) for name in self.columns}
+        bounds: dict[str, Any] = {c.term: piece.bounds(c.term) for c in self.comparisons}
         return all(c.may_hold(*bounds[c.term]) for c in self.comparisons if bounds[c.term])
 
     def _testing(self) -> AbstractContextManager[None]:

@@ -29,8 +29,12 @@ class PieceTest(RowTest, Protocol):
 
 class _FilteredPart(Part):
     def __init__(self, part: Part, source: "FilteredSource") -> None:
-        self.whole, self._source = part, source
+        self._whole, self._source = part, source
         self.key, self.resumable = part.key, part.resumable
+
+    @property
+    def whole(self) -> Part:
+        return self._whole
 
     def fingerprint(self, columns: Sequence[str]) -> str | None:
         return self.whole.fingerprint([*dict.fromkeys([*columns, *self._source.test.columns])])
@@ -72,7 +76,7 @@ class FilteredSource(Source):
         self._whole, self.label, self._make_test = whole.__enter__(), label, make_test
         self.rereadable, self.numbered = whole.rereadable, whole.numbered
         self.paths, self.scopes = whole.paths, whole.scopes
-        self.has_empty_rows = whole.has_empty_rows
+        self.has_empty_rows, self.inner = whole.has_empty_rows, whole
         self.surveyors = ThreadPoolExecutor(_SURVEYORS)
         self.parts = [_FilteredPart(part, self) for part in whole.parts]
         self._follow()

@@ -1,7 +1,8 @@
 """Writes a DuckDB table in one transaction."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,25 @@ import pyarrow as pa
 from tallytree.connectors.columns import in_slices, refuse_duplicates
 from tallytree.connectors.duckdb.catalog import Catalog, Entry
 from tallytree.connectors.duckdb.database import DUCKDB_ERRORS, Connection, Database
-from tallytree.connectors.duckdb.relations import RelationSource
+from tallytree.connectors.duckdb.relations import TYPE_KEY, RelationSource
 from tallytree.connectors.failures import explained
 from tallytree.connectors.files.formats import DataFile
+from tallytree.connectors.filters.volatility import mentions
+from tallytree.connectors.sinks.exact import conformed, retyped, without_nanoseconds
 from tallytree.connectors.source import Source
-from tallytree.errors import TallytreeError
+from tallytree.connectors.table_names import identifier
+from tallytree.errors import TallytreeError, listing
 from tallytree.runtime.atomic import check_output, locked, replacing
 from tallytree.runtime.stores import is_remote
 
 _INCOMING = "tallytree_incoming"
+_ATTACHED = """
+    SELECT 1 FROM (
+        SELECT database_name, schema_name, table_name FROM duckdb_indexes() UNION ALL
+        SELECT database_name, schema_name, table_name FROM duckdb_constraints() UNION ALL
+        SELECT database_name, schema_name, table_name FROM duckdb_tables() WHERE comment > ''
+    ) WHERE database_name = ? AND schema_name = ? AND table_name = ?
+"""
 _COLUMN_MEGABYTES = 16  # A row group is held until it is full, then compressed.
 
 
@@ -31,25 +42,85 @@ class TableSink:
     """
 
     def __init__(self, cursor: Connection, entry: Entry, schema: pa.Schema, label: str) -> None:
-        self._cursor = cursor
-        self._entry = entry
-        self._label = label
-        empty = [pa.nulls(0, column.type) for column in schema]
-        self._batch = pa.RecordBatch.from_arrays(empty, schema=schema)
+        self._cursor, self._entry, self._label = cursor, entry, label
+        self._declare(schema)
+        terms = []
+        for field in schema:
+            column, kind = identifier(field.name), (field.metadata or {}).get(TYPE_KEY)
+            terms.append(f"CAST({column} AS {kind.decode()}) AS {column}" if kind else column)
+        self._rows = f"SELECT {', '.join(terms)} FROM {_INCOMING}"
+        self._types = _types_of(cursor, self._rows)
+        # Which types have nanoseconds depends on the version of DuckDB.
+        self._declare(
+            pa.schema(
+                field
+                if "_NS" in kind
+                else field.with_type(retyped(field.type, without_nanoseconds))
+                for field, kind in zip(self.schema, self._types.values(), strict=True)
+            )
+        )
 
-    def create(self, replace: bool) -> None:
+    def _declare(self, schema: pa.Schema) -> None:
+        self.schema = pa.schema(field.with_type(retyped(field.type, _held)) for field in schema)
+        empty = [pa.nulls(0, column.type) for column in self.schema]
+        self._batch = pa.RecordBatch.from_arrays(empty, schema=self.schema)
         self._cursor.register(_INCOMING, self)
-        create = "CREATE OR REPLACE" if replace else "CREATE"
-        self._cursor.execute(f"{create} TABLE {self._entry.sql} AS FROM {_INCOMING}")
+
+    def create(self) -> None:
+        self._cursor.execute(f"CREATE OR REPLACE TABLE {self._entry.sql} AS {self._rows}")
+
+    def replace(self) -> None:
+        """Empty the old table, or make it anew if it has other columns and nothing attached."""
+        ours, theirs = self._types, _types_of(self._cursor, f"FROM {self._entry.sql}")
+        if [*ours.items()] != [*theirs.items()]:
+            if self._is_bare(theirs.keys() - ours.keys()):
+                self.create()
+                return
+            if unfit := [n for n in ours if _kin(ours[n]) != _kin(theirs.get(n))]:
+                wanted = ", ".join(f"{identifier(name)} {kind}" for name, kind in ours.items())
+                raise TallytreeError(
+                    f"Cannot write {self._label}: it differs from the labels in {listing(unfit)}, "
+                    "and a new table would lose its indexes, keys or views. Give it the columns "
+                    f"{wanted!r}, drop it, or choose another name."
+                )
+        self._cursor.execute(f"DELETE FROM {self._entry.sql}")
+
+    def _is_bare(self, dropped: Collection[str]) -> bool:
+        """A view finds a table by its name, and so breaks only if one of its columns goes."""
+        attached = self._cursor.execute(_ATTACHED, [*self._entry[:3]]).fetchall()
+        views = self._cursor.sql("SELECT sql FROM duckdb_views() WHERE NOT internal").fetchall()
+        using = [sql for (sql,) in views if mentions(sql or "", self._entry.name)]
+        return not attached and not any(mentions(sql, name) for sql in using for name in dropped)
 
     def write(self, batch: pa.RecordBatch) -> None:
         with _writing(self._label):
             for part in in_slices(batch):
-                self._batch = part.cast(self._batch.schema)
-                self._cursor.execute(f"INSERT INTO {self._entry.sql} FROM {_INCOMING}")
+                self._batch = conformed(part, self.schema)
+                self._cursor.execute(f"INSERT INTO {self._entry.sql} BY NAME {self._rows}")
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._batch.__arrow_c_stream__()
+
+
+def _held(kind: pa.DataType) -> pa.DataType:
+    """DuckDB has no half floats, and no nanoseconds in its intervals."""
+    if pa.types.is_duration(kind):
+        return without_nanoseconds(kind)
+    return pa.float32() if pa.types.is_float16(kind) else kind
+
+
+def _types_of(cursor: Connection, sql: str) -> dict[str, str]:
+    relation = cursor.sql(sql)
+    return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def _kin(kind: str | None) -> str | None:
+    """A whole number fits a column of another width exactly, or fails."""
+    return (
+        "INTEGER"
+        if kind and re.fullmatch(r"U?(TINYINT|SMALLINT|BIGINT|HUGEINT|INTEGER)", kind)
+        else kind
+    )
 
 
 @contextmanager
@@ -70,7 +141,7 @@ def table_sink(
             cursor = stack.enter_context(database.cursor(32 + len(schema) * _COLUMN_MEGABYTES))
             cursor.begin()
             sink = TableSink(cursor, entry, schema, label)
-            sink.create(replace=exists)
+            sink.replace() if exists else sink.create()
         yield sink
         with _writing(label):
             cursor.commit()

@@ -32,6 +32,8 @@ def open_sink(
     `source` reads. To write into the source's own DuckDB file, open that with `writable=True`.
     """
     refuse_duplicates(schema.names, "The output")
+    while source and source.inner:
+        source = source.inner
     plain = pa.schema([c.with_type(value_type(c.type)).with_nullable(True) for c in schema])
     connection = is_instance(target, "duckdb", "DuckDBPyConnection")
     if not connection and not isinstance(target, str | os.PathLike):
@@ -47,9 +49,7 @@ def open_sink(
     if table is not None:
         from tallytree.connectors.sinks.duckdb import table_sink
 
-        # DuckDB has no half floats.
-        fields = [f.with_type(pa.float32()) if pa.types.is_float16(f.type) else f for f in plain]
-        return table_sink(target, table, pa.schema(fields), overwrite, source)
+        return table_sink(target, table, plain, overwrite, source)
     if not isinstance(target, str | os.PathLike):
         raise TallytreeError("Writing to DuckDB needs the name of a table. Give one.")
     if Path(target).suffix.lower() in _OTHER_SUFFIXES:

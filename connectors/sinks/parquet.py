@@ -36,7 +36,7 @@ class _ParquetSink:
     """Collects batches into row groups: the footer, which is held to the end, grows with each."""
 
     def __init__(self, file: pa.NativeFile, schema: pa.Schema, label: str) -> None:
-        self._schema = schema
+        self.schema = schema
         self._label = label
         self._held: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
@@ -53,7 +53,7 @@ class _ParquetSink:
     def write(self, batch: pa.RecordBatch) -> None:
         with self._writing():
             for part in in_slices(batch):
-                self._held.append(plain := part.cast(self._schema))
+                self._held.append(plain := part.cast(self.schema))
                 self._rows += plain.num_rows
                 self._bytes += plain.nbytes
                 if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:

@@ -35,9 +35,9 @@ _CURES: dict[str | None, str] = {
 _FAMILIES = dict.fromkeys(("integer", "unsigned", "float"), "numbers")
 
 
-def merged(states: Iterable[State]) -> State:
+def merged(states: Iterable[State], assume_new: bool = False) -> State:
     """Holds one input at a time beside the result, so the inputs can be loaded as it goes."""
-    builder, ledger = None, list[Input]()
+    builder, ledger, kinds = None, list[Input](), dict[str, str]()
     with ThreadPool() as thread_pool:
         for state in states:
             if state.plan.watermark:
@@ -45,7 +45,9 @@ def merged(states: Iterable[State]) -> State:
                     "A summary with a watermark stands for one whole table, and cannot be merged. "
                     "Add to it with `append`, or summarize the parts without one."
                 )
-            ledger = combined([ledger, state.ledger])
+            own = {column.name: column.kind for column in state.plan.columns}
+            kinds = own if builder is None else dict(kinds.items() & own.items())
+            ledger = combined(ledger, state.ledger, kinds, assume_new)
             if builder is None:
                 builder = state.builder.copy()
                 continue

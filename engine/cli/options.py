@@ -145,6 +145,7 @@ checkpoints = Flags(
     switch("--resume", "Go on from the last checkpoint, if there is one."),
 )
 
+assume_new = Flags(switch("--assume-new", "Vouch for rows that cannot be proved to be new."))
 threads = Flags(flag("--threads", "N", "How many threads.  [default: the cores, up to 16]", int))
 scheduler = Flags(flag("--scheduler", "ADDRESS", "Read Parquet on this Dask scheduler's workers."))
 absent = Flags(switch("--ignore-absent", "Score on the other columns if some have gone."))

@@ -65,6 +65,7 @@ def summarize(
 @options.scheduler
 @options.threads
 @options.checkpoints
+@options.assume_new
 @options.reading
 @options.command()
 @click.argument("summary")
@@ -72,7 +73,8 @@ def summarize(
 def append(summary: str, source: Sequence[str], scheduler: str | None = None, **given: Any) -> None:
     """Add new rows to a summary, in place.
 
-    Files and tables that it holds already are skipped.
+    Files and tables that it holds already are skipped. Other rows of a file or database that it
+    has read are refused, unless a watermark, a table's log or a range proves that they are new.
     """
     from tallytree.cli.feedback import phase
 
@@ -87,16 +89,17 @@ def append(summary: str, source: Sequence[str], scheduler: str | None = None, **
     _show_saved(grown, summary)
 
 
+@options.assume_new
 @options.output("The summary to write.")
 @options.command()
 @click.argument("summaries", nargs=-1, required=True)
-def merge(summaries: Sequence[str], output: str, overwrite: bool = False) -> None:
+def merge(summaries: Sequence[str], output: str, overwrite: bool = False, **given: Any) -> None:
     """Join summaries of different rows into one."""
     from tallytree.cli.feedback import phase
 
     check_output(output, overwrite=overwrite, inputs=summaries)
     with phase("Merging"):
-        merged = tt.merge(map(places.summary_at, summaries))
+        merged = tt.merge(map(places.summary_at, summaries), **given)
         merged.save(output)
     _show_saved(merged, output)
 

@@ -92,6 +92,7 @@ def write_here(
     request = labelling_request(segments.active, source, output.carried.stored)
     schema = output.schema(segments)
     with open_sink(target, schema, table=table, overwrite=overwrite, source=source) as sink:
+        output.carried.check_fit(source, sink.schema)
         totals = _no_counts(segments)
         with closing(
             _labelled(segments, output.carried.pieces(source), request, output, schema, thread_pool)

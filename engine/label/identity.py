@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tallytree.connectors import Piece, Request, Source
 from tallytree.connectors.columns import value_type
+from tallytree.connectors.sinks.exact import conformed, has_nanoseconds
 from tallytree.connectors.source import FILE, ROW
 from tallytree.encoding.columns import LEFT_OUT, Plan
 from tallytree.encoding.planning import ASKED, make_plan
@@ -41,7 +42,7 @@ class Carried:
             )
             fields[free_name("row", taken)] = pa.field(ROW, pa.int64())
         else:
-            fields = {field.name: field for field in source.schema}
+            fields = {name: source.as_written(name) for name in source.schema.names}
         return Carried(fields)
 
     @property
@@ -52,6 +53,18 @@ class Carried:
     def stored(self) -> list[str]:
         """The columns that the source itself gives."""
         return [name for name in self.columns if name not in (FILE, ROW)]
+
+    def check_fit(self, source: Source, held: pa.Schema) -> None:
+        """Refuse, in a pass of their own, times that are finer than the output's types."""
+        narrowed = {
+            field.name: held.field(name)
+            for name, field in self.fields.items()
+            if has_nanoseconds(value_type(field.type))
+            and not has_nanoseconds(held.field(name).type)
+        }
+        for piece in all_pieces(source) if narrowed and source.rereadable else ():
+            for batch in piece.batches(Request(tuple(narrowed))):
+                conformed(batch, pa.schema(narrowed.values()))
 
     def pieces(self, source: Source) -> Iterator[Piece]:
         return source.numbered_pieces() if ROW in self.columns else all_pieces(source)

@@ -9,7 +9,8 @@ from uuid import uuid4
 
 import numpy as np
 
-from tallytree.builder.ledger import Contents, Input
+from tallytree.builder.contents import Contents
+from tallytree.builder.ledger import Input
 from tallytree.builder.state import State, Unfinished
 from tallytree.connectors import Part, Piece, Source
 from tallytree.encoding.columns import CATEGORICAL, kind_of
@@ -46,6 +47,7 @@ class Run:
         source: Source,
         thread_pool: ThreadPool,
         resumed: Unfinished | None = None,
+        assume_new: bool = False,
     ) -> None:
         self._state, self._source, self._thread_pool = state, source, thread_pool
         self._request = request_for(state.plan, source)
@@ -55,12 +57,12 @@ class Run:
             check_texts(state.plan, [d.values for d in state.builder.dictionaries], source)
         fresh: list[tuple[Part, Input]]
         if state.plan.watermark:
-            part = NewRows(state, source, thread_pool)
-            fresh = [(part, Input(None, part.fingerprint(())))] if part.rows else []
+            part = NewRows(state, source, thread_pool, assume_new)
+            fresh = [(part, part.record)] if part.rows else []
             self._before, self._total = replace(state, watermark=part.watermark), part.rows or None
         else:
             contents = Contents(state.ledger, source, state.plan)
-            fresh, self._before = contents.new(), replace(state, ledger=contents.ledger())
+            fresh, self._before = contents.new(assume_new), replace(state, ledger=contents.ledger)
             sizes = [part.rows for part, _ in fresh]
             self._total = None if None in sizes else sum(filter(None, sizes))
             if held := len(source.parts) - len(fresh):

@@ -1,27 +1,33 @@
 """The rows of a growing table that lie above the highest value that a summary has read.
 
 A first pass reads only the watermark column. It finds the pieces that hold new rows, and checks
-that the rows at or below the mark are still the ones that the summary holds.
+that the rows at or below the mark are still the ones that the summary holds. A source without any
+of those may have been loaded again, so it must be new by the ledger's rule.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallytree.builder.contents import refuse_unproved
+from tallytree.builder.ledger import ANYWHERE, Input, real_key
+from tallytree.builder.origins import marks_of
 from tallytree.builder.state import State, Watermark
 from tallytree.connectors import Part, Piece, Request, Source
 from tallytree.connectors.columns import is_text
 from tallytree.connectors.filters.pieces import FilteredPiece
 from tallytree.connectors.sampling import from_row
-from tallytree.encoding.columns import Column, as_values
+from tallytree.encoding.columns import TYPES, Column, as_values
 from tallytree.encoding.hashing import mix_in_numbers, value_hashes
 from tallytree.errors import TallytreeError, no_such
 from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.reading import all_pieces
+
+_DIGITS = 40
 
 
 class _Rows(NamedTuple):
@@ -49,8 +55,20 @@ def _values(batch: pa.RecordBatch, column: Column) -> pa.Array:
     return as_values(array.dictionary_decode() if hasattr(array, "dictionary") else array, column)
 
 
+def _in_order(values: pa.Array) -> pa.Array:
+    """Text of only digits is ordered as a number: integers past 64 bits are read so."""
+    if values.type != TYPES["text"]:
+        return values
+    return pc.if_else(pc.ascii_is_decimal(values), pc.ascii_lpad(values, _DIGITS, "0"), values)
+
+
 def _above(values: pa.Array, low: pa.Array | None) -> pa.Array:
-    return values.is_valid() if low is None else pc.greater(values, low[0])
+    return values.is_valid() if low is None else pc.greater(_in_order(values), _in_order(low)[0])
+
+
+def _highest(values: pa.Array) -> pa.Array:
+    ordered = _in_order(values)
+    return values.take([pc.index(ordered, pc.max(ordered)).as_py()])
 
 
 @dataclass(frozen=True)
@@ -69,14 +87,16 @@ class _IsNew:
 class NewRows(Part):
     """One part, whose fingerprint tells one range of the watermark from another."""
 
-    def __init__(self, state: State, source: Source, thread_pool: ThreadPool) -> None:
+    def __init__(
+        self, state: State, source: Source, thread_pool: ThreadPool, assume_new: bool = False
+    ) -> None:
         [column] = (c for c in state.plan.columns if c.name == state.plan.watermark)
         _check_usable(column, source)
         old, request = state.watermark, Request((column.name,))
         low = old.high if old else None
 
-        def survey(piece: Piece) -> tuple[_Rows, _Rows, list[pa.Scalar]]:
-            below, above, highs = _Rows(), _Rows(), list[pa.Scalar]()
+        def survey(piece: Piece) -> tuple[_Rows, _Rows, list[pa.Array]]:
+            below, above, highs = _Rows(), _Rows(), list[pa.Array]()
             for batch in piece.batches(request):
                 if (values := _values(batch, column)).null_count:
                     raise TallytreeError(
@@ -88,26 +108,40 @@ class NewRows(Part):
                     below.plus(values.filter(pc.invert(new))),
                     above.plus(values.filter(new)),
                 )
-                highs = [pc.max(pa.array([*highs, pc.max(values)], values.type))]
+                highs = [_highest(pa.concat_arrays([*highs, values]))] if len(values) else highs
             return below, above, highs
 
         pieces = list(all_pieces(source))
         found = thread_pool.map(survey, pieces)
         below, above = (_total([own[side] for own in found]) for side in (0, 1))  # type: ignore[misc]
-        if old and below.rows and below != (state.n_rows, old.checksum):
-            raise _late(column, old, below.rows, state.n_rows, source)
-        self.rows, self.watermark = above.rows, old
+        if old and below.rows and not assume_new:
+            if below != (state.n_rows, old.checksum):
+                raise _late(column, old, below.rows, state.n_rows, source)
+            _check_same_choice(state.ledger[-1], source, column.name)
+        self.rows, self.watermark, self._above = above.rows, old, above
         if self.rows:
-            high = pa.array([pc.max(pa.array([value for *_, highs in found for value in highs]))])
+            high = _highest(pa.concat_arrays([value for *_, highs in found for value in highs]))
             self.watermark = Watermark(
                 high, (above.checksum + (old.checksum if old else 0)) % 2**63
             )
+            self.record = self._recorded(state, source, assume_new or below.rows > 0)
         self.resumable = all(part.resumable for part in source.parts)
-        self._above = above
         self._pieces = [
             FilteredPiece(piece, _IsNew(column, low), new.rows)
             for piece, (_, new, _) in zip(pieces, found, strict=True)
         ]
+
+    def _recorded(self, state: State, source: Source, proved: bool) -> Input:
+        """The ledger's record of these rows, with only the marks that it does not have yet."""
+        key = real_key(source.parts[0].key) if len(source.parts) == 1 else None
+        marks = marks_of(source, state.plan.watermark)
+        record = Input(
+            key, self.fingerprint(()), 0, None, None, source.where, (*marks,), source.zone
+        )
+        if not proved:
+            refuse_unproved(state.ledger, [record], source, state.plan)
+        marks.difference_update(*(r.origins for r in state.ledger if r.where == source.where))
+        return replace(record, origins=tuple(sorted(marks)))
 
     def fingerprint(self, columns: Sequence[str]) -> str:
         return f"{self._above.checksum:x}-{self.rows}"
@@ -127,9 +161,26 @@ def _check_usable(column: Column, source: Source) -> None:
         )
 
 
+def _check_same_choice(last: Input, source: Source, watermark: str) -> None:
+    """Another condition or query could give other rows that have the same watermarks."""
+    if ANYWHERE in last.origins:
+        return
+    same = last.key is None or last.computation == Input(source.parts[0].key, None).computation
+    if same and last.where != source.where:
+        from tallytree.connectors.filters.conditions import terms_apart_from
+
+        same = terms_apart_from(last.where, watermark) == terms_apart_from(source.where, watermark)
+    if not same:
+        raise TallytreeError(
+            f"The summary chose its rows by another condition or query than {source.label} has, "
+            "so the rows below the watermark need not be those that it holds. Give the same, or "
+            "pass --assume-new to add only the rows above the watermark."
+        )
+
+
 def _late(column: Column, old: Watermark, found: int, held: int, source: Source) -> TallytreeError:
     return TallytreeError(
         f"{source.label} has {found:,} rows with {column.name!r} at or below {str(old.high[0])!r}, "
         f"and they are not the {held:,} that the summary holds: some came late, changed or have "
-        "gone. Summarize anew, or go on without them by giving only the rows above that value."
+        "gone. Summarize anew, or pass --assume-new to add only the rows above that value."
     )

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from tallytree.builder.guide import Arrival
-from tallytree.builder.ledger import Input
+from tallytree.builder.ledger import ANYWHERE, Input
 from tallytree.builder.settings import Settings
 from tallytree.builder.state import State, Unfinished, Watermark
 from tallytree.encoding.blocks import MOST_ROWS, Chunk, pack
@@ -67,12 +67,14 @@ def state_from(document: Document) -> tuple[State, Unfinished | None]:
             builder.add(Arrival.of(tail, builder.position), None, thread_pool)
             builder = builder.finished(thread_pool)
     state = State(
-        builder, _ledger_from(document["ledger"]), _watermark_from(document.get("watermark"), plan)
+        builder,
+        _ledger_from(document["ledger"], plan),
+        _watermark_from(document.get("watermark"), plan),
     )
     require(sum(record.rows for record in state.ledger) == state.n_rows, "the inputs add up")
     if (run := document.get("unfinished")) is not None:
         unfinished = Unfinished(
-            builder_from(run["builder"], settings, plan), _ledger_from(run["ledger"])
+            builder_from(run["builder"], settings, plan), _ledger_from(run["ledger"], plan)
         )
         added = sum(record.rows for record in unfinished.records)
         require(added and unfinished.builder.position == state.n_rows + added, "the run adds up")
@@ -81,7 +83,10 @@ def state_from(document: Document) -> tuple[State, Unfinished | None]:
     return state, None
 
 
-def _ledger_from(records: Sequence[Document]) -> list[Input]:
+def _ledger_from(records: Sequence[Document], plan: Plan) -> list[Input]:
+    """Before format version 3, a summary with a watermark did not record what it had read."""
+    unrecorded = [ANYWHERE] if plan.watermark else []
+
     def maybe(value: object) -> str | None:
         return None if value is None else text(value)
 
@@ -93,6 +98,8 @@ def _ledger_from(records: Sequence[Document]) -> list[Input]:
             maybe(r.get("seal")),
             maybe(r.get("head")),
             maybe(r.get("where")),
+            tuple(map(text, r.get("origins", unrecorded))),
+            maybe(r.get("zone")),
         )
         for r in records
     ]

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from long_runs import SMALL, assert_holds, assert_same, customers, interrupt, refused
-from postgres import fetch, store
+from postgres import client, fetch, run, store, values
+from warehouses import PostgreSQL
 
 import tallytree as tt
 from benchmarks import planted
@@ -142,8 +143,8 @@ def test_the_password_is_in_no_output(postgres, postgres_address, tmp_path, caps
     password = re.search(r"tester:(\w+)@", postgres_address)[1]
     wrong = postgres_address.replace(password, f"{password}@/ %zz")
     as_option = postgres_address.replace(f":{password}", "") + f"?password={password}"
-    run = ["run", "--table", "plain", "-k", "2", "--overwrite", "-o", str(tmp_path)]
-    assert [execute([*run, a]) for a in (wrong, as_option, postgres_address)] == [1, 0, 0]
+    line = ["run", "--table", "plain", "-k", "2", "--overwrite", "-o", str(tmp_path)]
+    assert [execute([*line, a]) for a in (wrong, as_option, postgres_address)] == [1, 0, 0]
     label = ["assign", str(tmp_path / "segments.model"), postgres_address, "--table", "plain"]
     assert execute([*label, "-o", postgres_address, "--output-table", "out"]) == 0
     assert execute([*label, "-o", postgres_address]) == 1
@@ -171,3 +172,84 @@ def test_nested_arrays_are_kept_whole(cursor, postgres_address):
     into = {"table": "grids", "output_table": "grid_labels", "keep": ["grid"]}
     model.assign(postgres_address, postgres_address, **into)
     assert len(fetch(cursor.connection, "SELECT 1 FROM grids JOIN grid_labels USING (grid)")) == 40
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", [None, "b < 'z' AND a >= 'a'", "n < 6000"])
+def test_a_scan_resumes_in_its_order_whatever_the_planner_prefers(
+    postgres_address, tmp_path, where
+):
+    shop, halves = PostgreSQL(postgres_address), "CASE WHEN n % 2 = 0 THEN 'a' ELSE 'b' END"
+    shop.execute(
+        "CREATE TABLE t (n int, a text, b text, pad text) WITH (autovacuum_enabled = off)",
+        f"INSERT INTO t SELECT n, {halves}, 'v' || n % 3, repeat('x', 300) "
+        "FROM generate_series(0, 59999) AS n ORDER BY hashint4(n / 2), n",
+        "CREATE INDEX ON t (a, b)",
+        "CREATE INDEX ON t (n, a, b)",
+    )
+    options = {"columns": ["a", "b"], "where": where, "checkpoint": tmp_path / "a", "max_leaves": 8}
+    interrupt(tt.summarize, shop.source, after=2000, **options)
+    with refused("unfinished"):
+        tt.load(tmp_path / "a")
+    shop.execute("VACUUM ANALYZE t", f"ALTER DATABASE {shop.name} SET random_page_cost = 0.1")
+    summary = tt.summarize(shop.source, resume=True, **options)
+    rows = 6000 if where == "n < 6000" else 60_000
+    assert summary.value_counts("a") == dict.fromkeys("ab", rows / 2)
+    assert summary.value_counts("b") == dict.fromkeys(["v0", "v1", "v2"], rows / 3)
+
+
+@pytest.mark.parametrize("first", [10**18, 10**19 - 150])
+def test_long_numerics_are_exact(postgres, postgres_address, first):
+    rows = f"SELECT {first}::numeric + n, {first}::numeric + n % 2, 0.1 + n % 3 * 1e-18, n % 4"
+    run(
+        postgres,
+        "DROP TABLE IF EXISTS long",
+        "CREATE TABLE long (id numeric(20) PRIMARY KEY, code numeric(20), rate numeric, n int)",
+        f"INSERT INTO long {rows} FROM generate_series(0, 119) AS n",
+    )
+    table = {"table": "long"}
+    summary = tt.summarize(postgres_address, watermark="id", categorical=["code", "rate"], **table)
+    run(postgres, f"INSERT INTO long {rows} FROM generate_series(120, 239) AS n")
+    summary.update(postgres_address, **table)
+    codes = {int(code): n for code, n in summary.value_counts("code").items()}
+    assert codes == {first: 120, first + 1: 120}
+    assert summary.value_counts("rate") == {f"0.1{n:017}": 80 for n in range(3)}
+    model = summary.cluster(2, starts=1)
+    model.assign(postgres_address, postgres_address, output_table=f"of_{first}", **table)
+    assert values(postgres, f"SELECT count(*) FROM long JOIN of_{first} USING (id)") == [(240,)]
+
+
+@pytest.mark.slow
+def test_latin1_an_enum_named_like_a_date_and_column_grants(postgres_address):
+    shop = PostgreSQL(postgres_address, "ENCODING 'LATIN1' TEMPLATE template0")
+    shop.execute(
+        "CREATE TYPE date_bucket AS ENUM ('early', 'late')",
+        "CREATE TABLE t (city text, bucket date_bucket, salary int)",
+        "INSERT INTO t VALUES ('K' || chr(246) || 'ln', 'early', 1), ('Bonn', 'late', 2)",
+        "CREATE ROLE analyst LOGIN PASSWORD 'open sesame'",
+        "GRANT SELECT (city, bucket) ON t TO analyst",
+    )
+    address = " " + re.sub("tester:\\w+", "analyst:open sesame", shop.source)
+    summary = tt.summarize(address, where="city <> 'Zürich'")
+    assert summary.columns == ["city", "bucket"]
+    assert summary.value_counts("city") == {"Köln": 1, "Bonn": 1}
+    assert summary.value_counts("bucket") == {"early": 1, "late": 1}
+    summary.cluster(2).assign(address, shop.source, output_table="labels", keep=["city", "bucket"])
+    with client(shop.source) as connection:
+        assert values(connection, "SELECT count(*) FROM t NATURAL JOIN labels") == [(2,)]
+
+
+@pytest.mark.parametrize("before", [" ", "'", "jdbc:", "my "])
+@pytest.mark.parametrize(
+    "form", ["me:hush hush@127.0.0.1:{}/db", "127.0.0.1:{}/db?password=a hush"]
+)
+def test_a_password_with_a_space_is_hidden(postgres_address, capsys, before, form):
+    port = re.search(r":(\d+)/", postgres_address)[1]
+    address = f"{before}postgresql://{form.format(port)}"
+    assert [execute(line) for line in (["inspect", address], ["info", "a", address])] == [1, 2]
+    told = capsys.readouterr().err
+    for use in tt.summarize, tt.load, lambda path: tt.summarize(customers(9)).save(path):
+        with pytest.raises(tt.TallytreeError) as caught:
+            use(address)
+        told += "".join(traceback.format_exception(caught.value))
+    assert "hush" not in told

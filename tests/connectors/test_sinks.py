@@ -2,6 +2,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from long_runs import execute
 from source_reading import batches, refused, request_for
 
 from tallytree.connectors import open_sink, open_source
@@ -94,3 +95,23 @@ def test_bad_targets(tmp_path):
             with refused(message):
                 write(target, BATCH, **options)
     assert stored(path, None) == stored(database, "t") == BATCH.to_pylist()
+
+
+@pytest.mark.parametrize(
+    "attachment",
+    [
+        "CREATE TABLE labels (id TEXT UNIQUE, cluster SMALLINT)",
+        "CREATE TABLE labels (id TEXT, cluster INT); CREATE INDEX i ON labels (cluster)",
+        "CREATE TABLE labels (cluster INT, id TEXT); CREATE VIEW v AS SELECT cluster FROM labels",
+    ],
+)
+def test_overwriting_keeps_what_is_attached_to_a_table(tmp_path, attachment):
+    path = tmp_path / "a.duckdb"
+    attached = "SELECT (SELECT count(*) FROM duckdb_indexes()), count(*) FROM duckdb_constraints()"
+    execute(path, attachment)
+    before = execute(path, attached)
+    for _ in range(2):
+        write(path, BATCH, table="labels")
+    with refused("differs from the labels in 'other'"):
+        open_sink(path, pa.schema({"other": pa.int32()}), table="labels").__enter__()
+    assert stored(path, "labels") == BATCH.to_pylist() and execute(path, attached) == before

@@ -18,7 +18,7 @@ from source_reading import read
 
 import tallytree as tt
 from tallytree.connectors.files.parquet import ParquetPiece
-from tallytree.connectors.filters.conditions import are_disjoint
+from tallytree.connectors.filters.ranges import are_disjoint
 
 N = np.arange(600)
 TABLE = pa.table(
@@ -28,6 +28,9 @@ TABLE = pa.table(
         "x": pa.array(N / 10, mask=N % 11 == 0),
         "day": [date(2026, 1, 1) + timedelta(int(n) // 20) for n in N],
     }
+)
+KINDS = frozenset(
+    {"n": "integer", "Word": "text", "x": "float", "day": "date", "at": "timestamp"}.items()
 )
 CONSTANTS = {
     "n": st.integers(-1, 601).map(str) | st.just("99.5"),
@@ -67,7 +70,7 @@ def test_skipping_by_bounds_loses_no_row(folder, where):
 @settings(max_examples=200)
 @given(CONDITIONS, CONDITIONS)
 def test_conditions_seen_to_be_disjoint_share_no_row(one, other):
-    assert not (are_disjoint(one, other) and meeting(f"{one} AND {other}"))
+    assert not (are_disjoint(one, other, KINDS) and meeting(f"{one} AND {other}"))
 
 
 def test_every_kind_of_source(folder, tmp_path):
@@ -106,7 +109,7 @@ def test_the_condition_is_part_of_the_identity(folder):
     summary = tt.summarize(folder, where="n < 200")
     assert summary.update(folder, where="n<200").n_rows == 200
     assert summary.update(folder, where="n BETWEEN 200 AND 299").n_rows == 300
-    for where in (None, "n >= 299", "x > 50"):
+    for where in (None, "n >= 299", "x > 25"):
         with refused("counted twice"):
             summary.update(folder, where=where)
     options = {"columns": ["Word", "x"], "numeric": ["x"]}
@@ -136,6 +139,10 @@ def test_a_filtered_run_resumes(tmp_path):
         ("n >", "one condition"),
         ("random() < 0.5", "same rows each time"),
         ("day > now()", "same rows each time"),
+        ("day > localtimestamp", "same rows each time"),
+        ("day > ago(INTERVAL 3 DAY)", "same rows each time"),
+        ("age(day) < INTERVAL 3 DAY", "same rows each time"),
+        ("uuidv4() < '8'", "same rows each time"),
         ("word > 3", "Cannot test"),
         ("n < 0", "no rows"),
     ],
@@ -167,11 +174,27 @@ def test_a_query_of_files(folder):
         ("n = '01'", "n = '1'", False),
         ("day < '2024-02-01'", "DAY >= '2024-02-01'", True),
         ("day = '2024-02-01'", "day = '2024-02-02'", True),
-        ("n = '01'", "n = '02'", True),
+        ("day < '2024-02-01 12:00'", "day >= TIMESTAMP '2024-02-01 12:00'", False),
+        ("day <= '2024-02-01'", "day > '2024-02-01'", True),
+        ("at <= DATE '2024-02-01'", "at >= '2024-02-01 00:00:00'", False),
+        ("at < DATE '2024-02-01'", "at >= TIMESTAMP '2024-02-01 00:00:00'", True),
+        ("at < '2024-02-01 00:00+00'", "at >= '2024-02-01 00:00+02'", False),
+        ("at < '2024-02-01 00:00+02'", "at >= '2024-02-01 00:00+02'", True),
+        ("at <= '2024-01-31 23:59:59.999'", "at >= '2024-02-01'", False),
+        ("x <= 0.1", "x >= 0.10000000001", False),
+        ("x <= 0.1", "x > 1e-1", False),
+        ("x <= 0.1", "x > 0.1", True),
+        ("n IN (1, 3)", "n BETWEEN 4 AND 9", True),
+        ("n < 5", "x >= 5", False),
+        ("year(day) < 2025", "YEAR(day) = 2025", True),
+        ("CAST(n AS TEXT) < 100", "CAST(n AS TEXT) >= 100", False),
+        ("word = 'a'", "word = 'b'", False),
+        ("word < 20", "word >= 100", False),
+        ("word = 2025", "word = 2026", True),
     ],
 )
-def test_texts_may_stand_for_dates_and_numbers(one, other, disjoint):
-    assert are_disjoint(one, other) == disjoint
+def test_only_ranges_of_numbers_and_dates_are_proof(one, other, disjoint):
+    assert are_disjoint(one, other, KINDS) == disjoint
 
 
 def test_a_query_and_its_whole_file_are_not_both_counted(folder):
@@ -180,3 +203,15 @@ def test_a_query_and_its_whole_file_are_not_both_counted(folder):
         with refused("count some twice"):
             tt.summarize(path, **first).update(path, **second)
     assert tt.summarize(folder / "100.parquet").update(path, **rest).n_rows == 190
+
+
+def test_a_field_of_a_struct(tmp_path):
+    addresses = [{"city": "AB"[n % 2], "zip": n} for n in range(10)]
+    pq.write_table(pa.table({"n": range(10), "addr": addresses}), path := tmp_path / "a.parquet")
+    assert read(path, ["n"], where="addr.city = 'A' AND n > 2") == {"n": [4, 6, 8]}
+
+
+def test_words_of_the_clock_are_fine_in_texts_and_names():
+    table = pa.table({"now": ["now()", "today", "now"], "random()": [1, 2, 3]})
+    where = """now IN ('now()', 'now') AND "random()" > 1 -- today()"""
+    assert read(table, ["random()"], where=where) == {"random()": [3]}

@@ -54,7 +54,7 @@ def test_late_rows_are_noticed_and_the_cure_works(tmp_path, change):
     execute(database := write(tmp_path / "t.duckdb", TABLE), change)
     with refused("at or below '999'.*came late"):
         summary.update(database)
-    assert_holds(summary.update(database, query="FROM sales WHERE loaded > 999"), TABLE)
+    assert_holds(summary.update(database, assume_new=True), TABLE)
 
 
 def test_an_append_above_the_mark_resumes_and_goes_to_workers(tmp_path):

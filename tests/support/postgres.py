@@ -1,5 +1,7 @@
 """Fixtures of a PostgreSQL server, and ways to fill and read it."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from benchmarks.servers import postgres_binaries, running_postgres
@@ -30,3 +32,24 @@ def fetch(connection, query):
     with connection.cursor() as cursor:
         cursor.execute(query)
         return cursor.fetch_arrow_table()
+
+
+def run(connection, *statements):
+    with connection.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(statement)
+
+
+def values(connection, query):
+    """The rows, as tuples."""
+    return [*zip(*(column.to_pylist() for column in fetch(connection, query)), strict=True)]
+
+
+@contextmanager
+def client(address):
+    """Another client's connection."""
+    from adbc_driver_postgresql import dbapi
+
+    with dbapi.connect(address, autocommit=True) as connection:
+        run(connection, "SET statement_timeout = '60s'")  # A hang then fails the test.
+        yield connection

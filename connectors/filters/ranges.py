@@ -1,0 +1,86 @@
+"""The proof that two conditions share no row: they give a number or a date different ranges.
+
+Text proves nothing, because a database can order it by a collation or an enum, or ignore its case.
+"""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from tallytree.connectors.filters.conditions import Comparison, comparisons, parsed
+
+Kinds = frozenset[tuple[str, str]]
+"""The name and the kind of each column."""
+
+_DAY = r"\d{4}-\d\d-\d\d"
+_TIME = re.compile(rf"({_DAY}(?:[ T]\d\d:\d\d(?::\d\d)?)?)(?:(?<=:\d\d)(Z|[+-]\d\d(?::?\d\d)?))?")
+"""Without fractions of a second, which a column of coarser times would round."""
+
+
+@cache
+def are_disjoint(one: str, other: str, kinds: Kinds, same_zone: bool = True) -> bool:
+    """`same_zone` says that both read a time without an offset in one time zone."""
+    pairs = product(_ranges(one, kinds, same_zone), _ranges(other, kinds, same_zone))
+    return any(
+        all(_excludes(a, b) or _excludes(b, a) for a, b in zip(mine, theirs, strict=True))
+        for (axis, mine), (their_axis, theirs) in pairs
+        if axis == their_axis
+    )
+
+
+@cache
+def _ranges(where: str, kinds: Kinds, same_zone: bool) -> list[tuple[object, list[Comparison]]]:
+    """For each usable comparison: what it compares, and the ways in which it may be read."""
+    found: list[tuple[object, list[Comparison]]] = []
+    for comparison in comparisons(parsed(where)):
+        term, sign, values = comparison
+        folded = term if "'" in term else term.lower()
+        named = [kind for name, kind in kinds if name.lower() == term.lower()]
+        kind = named[0] if len(named) == 1 else _kind_of_expression(term, same_zone and not named)
+        given = {*map(type, values)}
+        if kind in ("integer", "unsigned") and given <= {int, Decimal}:
+            found.append((folded, [comparison]))
+        elif (kind == "float" and given <= {int, Decimal}) or (
+            # Text that is compared with a number is read as one, or the number as text.
+            kind == "text" and given == {int} and sign in ("=", "!=")
+        ):
+            with np.errstate(over="ignore"):
+                rounded = tuple(np.array(values, np.float32).tolist())
+            found.append((folded, [comparison, comparison._replace(values=rounded)]))
+        elif kind in ("date", "timestamp") and given == {str} and (times := _times(values, kind)):
+            offset, moments = times
+            if offset or same_zone or kind == "date":
+                found.append(((folded, offset), [comparison._replace(values=moments)]))
+    return found
+
+
+def _kind_of_expression(term: str, usable: bool) -> str | None:
+    """What is computed and then compared with a number is one, unless it is cast to text."""
+    if not usable or not re.search(r"[(%*/+-]", term) or re.search(r"(?i)\bSELECT\b", term):
+        return None
+    return "text" if re.search(r"(?i)^\(|CAST\(|COLLATE", term) else "float"
+
+
+def _times(texts: tuple[str, ...], kind: str) -> tuple[str | None, tuple[datetime, ...]] | None:
+    """Their one offset and their times. Against a date column, a time of day may be cut off."""
+    found = [match for text in texts if (match := _TIME.fullmatch(text))]
+    whole_days = all(re.fullmatch(_DAY, text) for text in texts)
+    if len(found) == len(texts) and len({m[2] for m in found}) == 1:
+        with suppress(ValueError):
+            moments = tuple(datetime.fromisoformat(match[1]) for match in found)
+            return (found[0][2], moments) if whole_days or kind != "date" else None
+    return None
+
+
+def _excludes(one: Comparison, other: Comparison) -> bool:
+    if one.sign == "=":
+        return not any(other.may_hold(value, value) for value in one.values)
+    if one.sign[0] + other.sign[0] != "<>":
+        return False
+    (high,), (low,) = one.values, other.values
+    return bool(high < low or (high == low and (one.sign, other.sign) != ("<=", ">=")))

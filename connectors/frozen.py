@@ -1,0 +1,103 @@
+"""The rows of a query that can differ each time it runs, kept from one run for all passes."""
+
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+
+import pyarrow as pa
+import xxhash
+
+from tallytree.connectors.columns import Columns, value_type
+from tallytree.connectors.failures import explained
+from tallytree.connectors.sampling import cut
+from tallytree.connectors.source import LocalPiece, Part, Piece, Request, Source
+
+
+class FrozenSource(Source, Part):
+    """The first pass writes all columns to a nameless temporary file, which every pass reads."""
+
+    inner: Source
+
+    def __init__(self, live: Source) -> None:
+        self.inner, self.parts, self.key = live, [self], live.parts[0].key
+        self.label, self.schema, self.readings = live.label, live.schema, live.readings
+        self.paths, self.scopes, self.queried = live.paths, live.scopes, live.queried
+        self.zone = live.zone
+        self._closing, self._lock = ExitStack(), threading.Lock()
+        self._closing.callback(live.close)
+        self._places: list[tuple[int, int]] | None = None
+        """The start and the length of each batch in the file."""
+
+    def _freeze(self) -> list[tuple[int, int]]:
+        cure = "Free some space in the temporary folder, or store the query's rows as a table."
+        with self._lock, explained(f"Cannot keep the rows of {self.label}", cure):
+            if self._places is None:
+                self._places = self._write()
+            return self._places
+
+    def _write(self) -> list[tuple[int, int]]:
+        fields = {f.name: f for f in (*self.schema, *map(self.as_written, self.schema.names))}
+        schema = pa.schema([(name, value_type(field.type)) for name, field in fields.items()])
+        self._file = self._closing.enter_context(TemporaryFile(prefix="tallytree-"))  # noqa: SIM115
+        places, digest, rows = [], xxhash.xxh3_128(), 0
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        for piece in self.inner.parts[0].pieces():
+            for batch in piece.batches(Request(tuple(fields))):
+                with pa.ipc.new_stream(
+                    data := pa.BufferOutputStream(), schema, options=options
+                ) as w:
+                    w.write_batch(batch.cast(schema))
+                places.append((self._file.tell(), self._file.write(packed := data.getvalue())))
+                digest.update(packed)
+                rows += len(batch)
+        self.rows, self._digest = rows, digest.hexdigest()
+        return places
+
+    def _batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        for start, length in self._freeze():
+            with self._lock:
+                self._file.seek(start)
+                packed = self._file.read(length)
+            batch = pa.ipc.open_stream(packed).read_next_batch()
+            columns = Columns(
+                self.label, pa.schema({**_types(batch.schema), **_types(self.schema)})
+            )
+            columns.check(request.columns)
+            for first in range(0, len(batch), request.batch_rows):
+                part = batch.slice(first, request.batch_rows)
+                yield columns.conform([part[name] for name in request.columns], len(part), request)
+
+    def pieces(self, start: int = 0) -> Sequence[Piece]:
+        return [LocalPiece(lambda request: cut(self._batches(request), [range(start, 2**62)]))]
+
+    def fingerprint(self, columns: Sequence[str]) -> str | None:
+        if self.key is None:
+            return None
+        self._freeze()
+        return self._digest
+
+    def sample(self, request: Request, rows: int) -> pa.Table:
+        """Of a run of its own, since a look at the columns need not wait for all the rows."""
+        return self.inner.sample(request, rows)
+
+    @property
+    def ordered(self) -> bool:
+        return self.inner.ordered
+
+    def read_as(self, readings: Mapping[str, str]) -> None:
+        self.inner.read_as(readings)
+        self.schema = self.inner.schema
+
+    def respelt(self, names: Collection[str]) -> list[str]:
+        return self.inner.respelt(names)
+
+    def as_written(self, name: str) -> pa.Field:
+        return self.inner.as_written(name)
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
+    return dict(zip(schema.names, schema.types, strict=True))
