@@ -454,7 +454,7 @@ def _check_resumable(
             f"{source.label}. Start again without --resume."
         )
     else:
-        lacking = any(record.key for _, record in contents.new())
+        lacking = any(record.key for _, record in contents.new(assume_new=True))
     if lacking:
         raise TallytreeError(
             f"{str(path)!r} is finished, but {source.label} has rows that it lacks. "

@@ -67,7 +67,7 @@ _LOCKED = f"""
 # A stable function of the user's may read the clock, which each pass's transaction sets anew.
 _VOLATILE = """
     SELECT DISTINCT lower(proname) FROM pg_proc WHERE provolatile = 'v'
-        OR (provolatile = 's' AND pronamespace <> 'pg_catalog'::regnamespace)
+        OR (provolatile = 's' AND probin IS NULL AND pronamespace <> 'pg_catalog'::regnamespace)
 """
 _CONVERTED = "money", "interval"
 """Types that are read as numbers, and that SQL cannot simply cast to one."""

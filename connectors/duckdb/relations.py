@@ -5,7 +5,8 @@ import re
 import threading
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
+from itertools import compress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -133,14 +134,21 @@ class RelationSource(Source, Part):
 
     def as_written(self, name: str) -> pa.Field:
         kind, field = self._types[name], self.schema.field(name)
-        if test := _loss_test(name, kind):
-            with querying(self.label), self._opened([name]) as relation:
-                if relation.filter(test).project("true").limit(1).fetchall():
-                    field = pa.field(AS_WRITTEN + name, pa.string())
+        if _loss_test(name, kind) and name in self._lossy:
+            field = pa.field(AS_WRITTEN + name, pa.string())
         if kind == "UUID":
             return field.with_metadata({TYPE_KEY: kind, POSTGRES_TYPE_KEY: "uuid"})
         is_text = kind in _AS_TEXT - {"VARIANT"} or field.name != name
         return field.with_metadata({TYPE_KEY: kind}) if is_text else field
+
+    @cached_property
+    def _lossy(self) -> set[str]:
+        tests = {n: test for n in self.schema.names if (test := _loss_test(n, self._types[n]))}
+        with querying(self.label), self._opened([*tests]) as relation:
+            [found] = relation.aggregate(
+                ", ".join(f"bool_or({t})" for t in tests.values())
+            ).fetchall()
+        return {*compress(tests, found)}
 
     def close(self) -> None:
         self._on_close()

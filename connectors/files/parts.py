@@ -22,11 +22,13 @@ from tallytree.connectors.files.formats import DataFile
 from tallytree.connectors.sampling import cut, gather, windows, within
 from tallytree.connectors.source import Part, Piece, Request, Source
 from tallytree.errors import TallytreeError, listing
+from tallytree.runtime.stores import each
 
 log = logging.getLogger("tallytree")
 
 _DIGESTED_BYTES = 4 << 20
 _DIGESTED_RUNS = 64
+_GLIMPSED_BYTES = 1 << 17
 
 
 class FilePart(Part):
@@ -92,13 +94,6 @@ class FilePart(Part):
 
         An object is known by its size and its ETag, and so need not be fetched twice.
         """
-        if self.found.remote:
-            return self.sampled_digest
-        self.check_unchanged()
-        return f"{self.sampled_digest}:{self._whole_digest}"
-
-    @cached_property
-    def sampled_digest(self) -> str:
         size = self.stamp[0]
         digest = hashlib.sha256(repr((size, sorted(self.partition.items()))).encode())
         digest.update(self.variant.encode())
@@ -110,15 +105,23 @@ class FilePart(Part):
             for run in [*runs, range(size - self.tail_bytes(), size)]:
                 file.seek(run.start)
                 digest.update(file.read(len(run)))
-        return digest.hexdigest()[:32]
+        return f"{digest.hexdigest()[:32]}:{self.digest}"
 
     @cached_property
-    def _whole_digest(self) -> str:
+    def digest(self) -> str:
+        """Of all its bytes."""
         digest = xxhash.xxh3_128()
-        with self.unchanging(), Path(self.found.path).open("rb") as file:
-            while block := file.read(1 << 20):
+        with self.unchanging(), self.found.open() as file:
+            while block := file.read(_DIGESTED_BYTES if self.found.remote else 1 << 20):
                 digest.update(block)
         return digest.hexdigest()
+
+    @cached_property
+    def glimpse(self) -> str:
+        """A digest of a few of its bytes, which tells most files of one size apart."""
+        with self.reading(), self.found.open() as file:
+            runs = windows(self.stamp[0], _GLIMPSED_BYTES, 3)
+            return xxhash.xxh3_128_hexdigest(b"".join(file.read_at(len(r), r.start) for r in runs))
 
     def reading(self) -> AbstractContextManager[None]:
         return self.found.reading()
@@ -242,13 +245,14 @@ def _without_copies(parts: Sequence[FilePart]) -> list[FilePart]:
     groups = [[part for part in parts if part.rows]]
     tests: tuple[Callable[[FilePart], object], ...] = (
         lambda part: (part.stamp[0], part.rows, *part.partition.items()),
-        lambda part: part.sampled_digest,
-        lambda part: part.fingerprint(()),
+        lambda part: part.glimpse,
+        lambda part: part.digest,
     )
     for test in tests:
         alike = defaultdict(list)
-        for part in (part for group in groups if len(group) > 1 for part in group):
-            alike[test(part)].append(part)
+        for number, group in enumerate(group for group in groups if len(group) > 1):
+            for part, found in zip(group, each(test, group, group[0].found.remote), strict=True):
+                alike[number, found].append(part)
         groups = [*alike.values()]
     copies = {part for group in groups for part in sorted(group, key=lambda p: len(p.key))[1:]}
     if untold := [part for part in parts if part in copies and not part.is_copy]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tallytree.connectors.columns import in_slices, refuse_duplicates
 from tallytree.connectors.duckdb.catalog import Catalog, Entry
-from tallytree.connectors.duckdb.database import DUCKDB_ERRORS, Connection, Database
+from tallytree.connectors.duckdb.database import DUCKDB_ERRORS, Connection, Database, one_row
 from tallytree.connectors.duckdb.relations import TYPE_KEY, RelationSource
 from tallytree.connectors.failures import explained
 from tallytree.connectors.files.formats import DataFile
@@ -25,13 +25,16 @@ from tallytree.runtime.stores import is_remote
 
 _INCOMING = "tallytree_incoming"
 _ATTACHED = """
-    SELECT 1 FROM (
-        SELECT database_name, schema_name, table_name FROM duckdb_indexes() UNION ALL
-        SELECT database_name, schema_name, table_name FROM duckdb_constraints() UNION ALL
-        SELECT database_name, schema_name, table_name FROM duckdb_tables() WHERE comment > ''
+    SELECT indexed FROM (
+        SELECT true AS indexed, database_name, schema_name, table_name FROM duckdb_indexes()
+        UNION ALL SELECT constraint_type NOT IN ('CHECK', 'NOT NULL'),
+            database_name, schema_name, table_name FROM duckdb_constraints()
+        UNION ALL SELECT false, database_name, schema_name, table_name FROM duckdb_tables()
+            WHERE comment > ''
     ) WHERE database_name = ? AND schema_name = ? AND table_name = ?
 """
 _COLUMN_MEGABYTES = 16  # A row group is held until it is full, then compressed.
+_INDEX_MEGABYTES = 128  # For each million rows.
 
 
 class TableSink:
@@ -41,8 +44,14 @@ class TableSink:
     object makes DuckDB import pandas.
     """
 
-    def __init__(self, cursor: Connection, entry: Entry, schema: pa.Schema, label: str) -> None:
-        self._cursor, self._entry, self._label = cursor, entry, label
+    def __init__(
+        self, cursors: Callable[[int], Connection], entry: Entry, schema: pa.Schema, label: str
+    ) -> None:
+        """`cursors` gives a cursor, and makes room for so many megabytes until the sink ends."""
+        self._cursors, self._entry, self._label = cursors, entry, label
+        self._cursor = cursor = cursors(32 + len(schema) * _COLUMN_MEGABYTES)
+        self._indexes = self._spare_rows = 0
+        cursor.begin()
         self._declare(schema)
         terms = []
         for field in schema:
@@ -83,20 +92,38 @@ class TableSink:
                     "and a new table would lose its indexes, keys or views. Give it the columns "
                     f"{wanted!r}, drop it, or choose another name."
                 )
+        self._indexes = sum(indexed for (indexed,) in self._attached())
+        self._make_room(one_row(self._cursor, f"SELECT count(*) FROM {self._entry.sql}")[0])
         self._cursor.execute(f"DELETE FROM {self._entry.sql}")
+
+    def _attached(self) -> list[tuple[bool]]:
+        return self._cursor.execute(_ATTACHED, [*self._entry[:3]]).fetchall()
+
+    def _make_room(self, rows: int) -> None:
+        """DuckDB holds an index in memory, with the rows that a transaction deletes and adds."""
+        self._spare_rows -= rows
+        if self._indexes and self._spare_rows < 0:
+            millions = -(self._spare_rows // 10**6)
+            self._cursors(millions * self._indexes * _INDEX_MEGABYTES)
+            self._spare_rows += millions * 10**6
 
     def _is_bare(self, dropped: Collection[str]) -> bool:
         """A view finds a table by its name, and so breaks only if one of its columns goes."""
-        attached = self._cursor.execute(_ATTACHED, [*self._entry[:3]]).fetchall()
         views = self._cursor.sql("SELECT sql FROM duckdb_views() WHERE NOT internal").fetchall()
         using = [sql for (sql,) in views if mentions(sql or "", self._entry.name)]
-        return not attached and not any(mentions(sql, name) for sql in using for name in dropped)
+        return not self._attached() and not any(
+            mentions(sql, name) for sql in using for name in dropped
+        )
 
     def write(self, batch: pa.RecordBatch) -> None:
         with _writing(self._label):
             for part in in_slices(batch):
+                self._make_room(len(part))
                 self._batch = conformed(part, self.schema)
                 self._cursor.execute(f"INSERT INTO {self._entry.sql} BY NAME {self._rows}")
+
+    def commit(self) -> None:
+        self._cursor.commit()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._batch.__arrow_c_stream__()
@@ -138,13 +165,13 @@ def table_sink(
             if exists:
                 _check_replaceable(entry, label, overwrite, source)
             # Closing the cursor rolls back whatever was not committed.
-            cursor = stack.enter_context(database.cursor(32 + len(schema) * _COLUMN_MEGABYTES))
-            cursor.begin()
-            sink = TableSink(cursor, entry, schema, label)
+            sink = TableSink(
+                lambda n: stack.enter_context(database.cursor(n)), entry, schema, label
+            )
             sink.replace() if exists else sink.create()
         yield sink
         with _writing(label):
-            cursor.commit()
+            sink.commit()
 
 
 @contextmanager

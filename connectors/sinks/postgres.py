@@ -90,6 +90,7 @@ class _PostgresSink:
         self._cursor = cursor
         # Until the end this transaction holds nothing that anyone waits for.
         cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        cursor.execute("SET LOCAL row_security = off")  # A policy could hide old rows: fail then.
         cursor.adbc_ingest(_STAGE, self._sent.empty_table(), "create", temporary=True)
         terms = ", ".join(self._final_terms())
         cursor.execute(f"CREATE TEMPORARY VIEW {_ROWS} AS SELECT {terms} FROM pg_temp.{_STAGE}")
@@ -103,7 +104,9 @@ class _PostgresSink:
         same = [*theirs] == [*self._ours] and all(
             theirs[name].declared == column.declared for name, column in self._ours.items()
         )
-        if not same and self._is_bare():
+        # Rows cannot be deleted from a published table that has no key.
+        published = rows_of(cursor, "SELECT 1 FROM pg_publication WHERE puballtables AND pubdelete")
+        if (published or not same) and self._is_bare():
             self._new = self._created()
             return
         self._check_columns(theirs)
@@ -204,7 +207,6 @@ class _PostgresSink:
             turn = "SELECT pg_advisory_xact_lock(1953787001, to_regclass($1)::oid::int)::text"
             rows_of(cursor, turn, self._name)
             self._check_values()
-            cursor.execute("SET LOCAL row_security = off")  # A policy could hide old rows.
             for statement in self._replacing():
                 cursor.execute(statement)
         cursor.execute(f"DROP TABLE pg_temp.{_STAGE} CASCADE")

@@ -54,8 +54,7 @@ class Contents:
 
     def new(self, assume_new: bool = False) -> list[tuple[Part, Input]]:
         """The parts that the ledger lacks. A copied or moved file is not new."""
-        held = {(None if r.seal or not r.origins else r.key, r.fingerprint) for r in self._alike}
-        held |= {(r.key, r.fingerprint) for r in self._alike}
+        held = {(key, r.fingerprint) for r in self._alike for key in (None, r.key)}
         latest = {record.lineage: record.fingerprint for record in self._alike if record.lineage}
         fresh = []
         for part, record in zip(self._source.parts, self._found, strict=True):

@@ -201,7 +201,6 @@ class StorePath:
             with self.open_file() as file:
                 target._write(file)
         else:
-            target.parent.mkdir()
             self._store.copy_file(self._inner, target._inner)
         self.unlink()
 
@@ -215,7 +214,8 @@ class StorePath:
     def rmdir(self) -> None:
         if self.listing(recursive=False):
             raise OSError("the folder is not empty")
-        self.remove_tree()
+        if self.exists():  # A folder without a marker has gone with its last object.
+            self.remove_tree()
 
     def remove_tree(self) -> None:
         self._store.delete_dir(self._inner)

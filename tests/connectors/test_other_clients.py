@@ -190,6 +190,18 @@ def test_a_table_that_is_being_read_is_not_dropped(label, postgres, postgres_add
     assert len(values(postgres, "SELECT * FROM labels")[0]) == 2
 
 
+def test_a_database_that_publishes_all_its_tables(label, postgres, model, capfd):
+    label()
+    run(postgres, "CREATE PUBLICATION everything FOR ALL TABLES")
+    capfd.readouterr()
+    try:
+        label()
+    finally:
+        run(postgres, "DROP PUBLICATION everything")
+    assert_labelled(postgres, model)
+    assert "NOTICE" not in capfd.readouterr().err
+
+
 def test_two_runs_at_once_leave_one_set_of_labels(label, postgres, model):
     label()
     slow = "BEGIN PERFORM pg_sleep(0.3); RETURN NULL; END"

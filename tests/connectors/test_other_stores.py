@@ -83,6 +83,7 @@ def bucket(environment, monkeypatch):
 
 def test_reading_appending_and_noticing_a_rewrite(bucket):
     sales, saved = f"{bucket.address}/sales", f"{bucket.address}/a.tally"
+    bucket.put("sales/year=2025/part (1).parquet", TABLE[:1500])
     assert_holds(tt.summarize(sales, checkpoint=saved, **SMALL), TABLE)
     assert tt.summarize(f"{sales}/*/part.parquet", where="year = 2026", **SMALL).n_rows == 1500
     bucket.put("a.csv", TABLE, pyarrow.csv.write_csv)

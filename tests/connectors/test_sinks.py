@@ -1,4 +1,5 @@
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -115,3 +116,13 @@ def test_overwriting_keeps_what_is_attached_to_a_table(tmp_path, attachment):
     with refused("differs from the labels in 'other'"):
         open_sink(path, pa.schema({"other": pa.int32()}), table="labels").__enter__()
     assert stored(path, "labels") == BATCH.to_pylist() and execute(path, attached) == before
+
+
+@pytest.mark.slow
+def test_overwriting_millions_of_rows_under_an_index(tmp_path):
+    path, batch = tmp_path / "a.duckdb", pa.record_batch({"id": np.arange(5_000_000) * 7919})
+    execute(path, "CREATE TABLE labels AS SELECT range AS id FROM range(5000000)")
+    execute(path, "CREATE UNIQUE INDEX i ON labels (id)")
+    with open_sink(path, batch.schema, table="labels") as sink:
+        sink.write(batch)
+    assert execute(path, "SELECT count(*), max(id) FROM labels") == [(5_000_000, 4_999_999 * 7919)]

@@ -7,6 +7,7 @@ both done to them lie in another place with other values, and nothing can know t
 import shutil
 import signal
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -88,6 +89,7 @@ class History(RuleBasedStateMachine):
         self.stores = {}
         """The rows that each has now."""
         self.add_store()
+        self.add_store()
         self.summarize(0, ("table", None))
         self.summarize(0, reading)
 
@@ -135,10 +137,10 @@ class History(RuleBasedStateMachine):
             action()
         except tt.TallytreeError:
             assert self.saved.read_bytes() == before
-            self.outcomes.add("refused")
+            self.outcomes["refused"] += 1
         else:
             self.expect(self.held, rows)
-            self.outcomes.add("added" if len(self.held) > held else "skipped")
+            self.outcomes["added" if len(self.held) > held else "skipped"] += 1
 
     def has_files(self):
         return isinstance(self.store(0), Files)
@@ -149,7 +151,7 @@ class History(RuleBasedStateMachine):
         rows = self.fresh()
         self.stores[self.make(self.root).create(rows)] = rows
 
-    @precondition(lambda self: not self.reloads and len(self.stores) < 3)
+    @precondition(lambda self: not self.reloads and len(self.stores) < 4)
     @rule(pick=picks)
     def copy_store(self, pick):
         self.stores[self.store(pick).copy()] = self.stores[self.store(pick)]
@@ -196,6 +198,15 @@ class History(RuleBasedStateMachine):
                 source, checkpoint=self.saved, watermark=self.watermark, **options, **OPTIONS
             )
             self.expect(rows)
+            self.reading = reading
+
+    @rule(pick=picks, again=st.booleans(), merging=st.booleans())
+    def go_on(self, pick, again, merging):
+        """What users do most: the table grows, and they read it as before or above the last ID."""
+        self.insert(pick)
+        last = max(self.held["id"].to_pylist())
+        reading = self.reading if again else (self.reading[0], f"id > {last}")
+        (self.merge if merging and not self.watermark else self.append)(pick, reading)
 
     @rule(pick=picks, reading=readings)
     def append(self, pick, reading):
@@ -241,14 +252,14 @@ class History(RuleBasedStateMachine):
 @pytest.mark.parametrize("kind", [Files, DuckDB, SQLite, PostgreSQL])
 def test_any_history(kind, request):
     server = request.getfixturevalue("postgres_address") if kind is PostgreSQL else None
-    outcomes = set()
+    outcomes = Counter()
     run_state_machine_as_test(
         lambda: History(lambda root: kind(server or root), outcomes),
         # Shrinking a failure would take many minutes, and a history of 14 steps can be read.
         settings=settings(
-            max_examples=40 if kind is Files else 20,
+            max_examples=20 if kind is PostgreSQL else 40,
             stateful_step_count=14,
             phases=[Phase.generate],
         ),
     )
-    assert outcomes == {"added", "skipped", "refused"}
+    assert min(outcomes[name] for name in ("added", "skipped", "refused")) >= 3, outcomes

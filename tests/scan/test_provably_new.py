@@ -46,6 +46,7 @@ def shop(request, tmp_path):
     return database(request.param, request, tmp_path)
 
 
+@pytest.mark.slow
 def test_tables_views_and_queries_of_one_database(shop):
     shop.create(TABLE)
     rest = {"query": "SELECT * FROM sales WHERE id >= 600"}

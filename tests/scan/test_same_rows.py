@@ -42,6 +42,8 @@ def assert_one_set_of_rows(source, folder, **options):
 def test_a_query_that_draws_by_chance_is_run_once(kind, query, request, tmp_path):
     shop = database(kind, request, tmp_path).create(TABLE)
     shop.execute(f"CREATE VIEW by_chance AS SELECT * FROM sales WHERE {CHANCE[kind]}")
+    if kind == "SQLite" and "LIMIT" in query:
+        shop.execute("PRAGMA journal_mode = WAL")
     if kind == "PostgreSQL":
         shop.execute("CREATE FUNCTION coin() RETURNS bool AS 'SELECT random() < 0.5' LANGUAGE sql")
     assert_one_set_of_rows(shop.source, tmp_path, query=query)
