@@ -29,6 +29,10 @@ _NOT_THE_SAME = (
 )
 
 
+class _Time(str):
+    """The text of a constant such as DATE '2026-01-03', which the text 2026-1-3 also equals."""
+
+
 class Comparison(NamedTuple):
     term: str
     sign: str
@@ -114,7 +118,7 @@ def _constant(node: exp.Expr) -> Any:
         text = node.this.name
         timed = node.is_type("timestamp", "timestampntz") and not node.to.expressions
         whole = len(text) == 10 or (timed and re.fullmatch(r"[\d-]{10}[ T][\d:.]+", text))
-        return text if whole and node.is_type(*exp.DataType.TEMPORAL_TYPES) else None
+        return _Time(text) if whole and node.is_type(*exp.DataType.TEMPORAL_TYPES) else None
     if node.is_number and "e" in node.sql().lower():
         return float(node.sql())
     return node.to_py() if node.is_string or node.is_number else None
@@ -134,7 +138,7 @@ def typed(tree: exp.Expr, schema: pa.Schema) -> list[Comparison]:
             found.append(Comparison(name, sign, values))
         elif given <= {int, Decimal, float} and pa.types.is_float64(kind):
             found.append(Comparison(name, sign, tuple(map(float, values))))
-        elif given == {str} and timed:
+        elif given <= {str, _Time} and timed:
             with suppress(pa.ArrowException, ValueError):
                 found.append(Comparison(name, sign, tuple(pa.array(values).cast(kind).to_pylist())))
     return found

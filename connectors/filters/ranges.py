@@ -42,7 +42,7 @@ def _ranges(where: str, kinds: Kinds, same_zone: bool) -> list[tuple[object, lis
         folded = term if "'" in term else term.lower()
         named = [kind for name, kind in kinds if name.lower() == term.lower()]
         kind = named[0] if len(named) == 1 else _kind_of_expression(term, same_zone and not named)
-        given = {*map(type, values)}
+        given = {str if isinstance(value, str) else type(value) for value in values}
         if kind in ("integer", "unsigned") and given <= {int, Decimal}:
             found.append((folded, [comparison]))
         elif (kind == "float" and given <= {int, Decimal}) or (

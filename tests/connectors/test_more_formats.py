@@ -1,10 +1,12 @@
 """JSON lines, Excel, Arrow, ORC, SQLite, lazy frames and functions give what Parquet gives."""
 
 import gzip
+import json
 import sqlite3
 from contextlib import closing
 from datetime import datetime
 
+import numpy as np
 import openpyxl
 import polars as pl
 import pyarrow as pa
@@ -91,7 +93,7 @@ def test_a_sheet_as_people_make_it(tmp_path):
     assert read(path, sheet="sales", start=1199) == {
         "zip": ["01234", "9"],
         "share": [1e-12, 0.1234567890123],
-        "day": [day, None],
+        "day": [day.date(), None],
         "note": ["1", "late"],
     }
 
@@ -158,3 +160,33 @@ def test_json_as_it_was_written(tmp_path):
         TABLE[:20].to_pandas().to_json(path, orient=orient)
         with refused("one object for each row"):
             read(path)
+
+
+def test_orc_timestamps_of_any_year_and_any_precision(tmp_path):
+    times = [datetime(9999, 12, 31), None, datetime(1, 1, 1), datetime(2026, 1, 31, 1, 2, 3, 4)]
+    columns = {"n": [*range(4)], "until": times, "spans": [[{"to": time}] for time in times]}
+    pyarrow.orc.write_table(pa.table(columns), tmp_path / "a.orc")
+    pyarrow.orc.write_table(pa.table(columns)[3:], tmp_path / "b.orc")
+    assert read(tmp_path, batch_rows=3) == {n: own + own[3:] for n, own in columns.items()}
+    assert read(tmp_path / "a.orc", ["until"], start=2) == {"until": times[2:]}
+    ticks = pa.table({"at": pa.array([10**18 + 1, 10**18 + 2], pa.timestamp("ns"))})
+    pyarrow.orc.write_table(ticks, tmp_path / "c.orc")
+    assert read(tmp_path / "c.orc") == ticks.to_pydict()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.jsonl"])
+def test_marks_of_no_answer_and_currencies_give_the_segments_of_a_clean_copy(name, tmp_path):
+    rng = np.random.default_rng(0)
+    income, spend = rng.normal(1000 * rng.integers(1, 4, 500), 100, (2, 500)).round(2).tolist()
+    marks = rng.choice(["", ".", ".a", "#NULL!"], 500, p=[0.85, 0.05, 0.05, 0.05]).tolist()
+    clean = pa.table({"income": pa.array(income, mask=np.array(marks) != ""), "spend": spend})
+    rows = [(m or a, f"USD {b:,.2f}") for m, a, b in zip(marks, income, spend, strict=True)]
+    if (path := tmp_path / name).suffix == ".xlsx":
+        workbook(path, one=[clean.column_names, *rows])
+    elif path.suffix == ".csv":
+        path.write_text("income,spend\n" + "".join(f'{a},"{b}"\n' for a, b in rows))
+    else:
+        path.write_text("\n".join(json.dumps({"income": a, "spend": b}) for a, b in rows))
+    assert read(path) == clean.to_pydict()
+    found, expected = (tt.summarize(own).cluster(3, starts=1).predict(own) for own in (path, clean))
+    assert found.tolist() == expected.tolist()
