@@ -8,7 +8,7 @@ from tallytree.builder.ledger import ANYWHERE, Held, Input, real_key
 from tallytree.builder.origins import heads_of, origins_of
 from tallytree.connectors import Part, Source
 from tallytree.encoding.columns import Plan, kind_of
-from tallytree.errors import TallytreeError, Unreachable
+from tallytree.errors import TallytreeError
 from tallytree.runtime.stores import each, place_of
 
 _CURES = (
@@ -63,7 +63,7 @@ class Contents:
             key = record.key if record.origins else None
             if earlier := latest.get(record.lineage or ""):
                 if record.fingerprint != earlier:
-                    fresh.append((_since(part, earlier, assume_new), record))
+                    fresh.append((part.since(earlier), record))
             elif not any((key, mark) in held for mark in _spellings(record)):
                 fresh.append((part, record))
         known = [part for part, record in fresh if record.fingerprint]
@@ -83,16 +83,6 @@ def _spellings(record: Input) -> set[str]:
     """Files of format version 1 have only the part of a fingerprint before its colon."""
     mark = record.fingerprint
     return {mark, mark.partition(":")[0]} if mark else set()
-
-
-def _since(part: Part, earlier: str, assume_new: bool) -> Part:
-    """The later commits of a table; or all its rows, if it was overwritten and the user vouches."""
-    try:
-        return part.since(earlier)
-    except TallytreeError as error:
-        if not assume_new or isinstance(error, Unreachable):
-            raise
-        return part
 
 
 def refuse_unproved(

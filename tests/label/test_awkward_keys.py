@@ -1,5 +1,7 @@
 """A key that goes from any source to any sink comes out as it went in, or is refused at once."""
 
+import json
+import re
 import sqlite3
 import uuid
 from contextlib import closing
@@ -36,6 +38,7 @@ KEYS = {
 GROUPS = pa.table({"group": ["ab"[n % 2] for n in N]})
 TABLE = pa.table({"group": GROUPS["group"], **KEYS})
 TEXTS = pa.table({name: TABLE[name].cast(pa.string()) for name in TABLE.column_names})
+IN_LAKES = TABLE.set_column(2, "unsigned", TEXTS[2]).set_column(6, "nanoseconds", TEXTS[6])
 MEANINGS = {"uuid": str, "zeros": str, "nanoseconds": pd.Timestamp}
 """How a key's text is compared; by default as a decimal."""
 
@@ -77,10 +80,25 @@ def in_postgres(_, request):
 def in_delta(folder, _):
     from deltalake import write_deltalake
 
-    lacking = {"unsigned", "nanoseconds"}
-    columns = {name: (TEXTS if name in lacking else TABLE)[name] for name in TABLE.column_names}
-    write_deltalake(folder / "delta", pa.table(columns))
+    write_deltalake(folder / "delta", IN_LAKES)
     return folder / "delta"
+
+
+def in_iceberg(folder, _):
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    catalog = SqlCatalog("lake", uri="sqlite:///:memory:", warehouse=f"file://{folder}")
+    catalog.create_namespace("shop")
+    table = catalog.create_table("shop.sales", IN_LAKES.schema)
+    table.append(IN_LAKES)
+    return table
+
+
+def in_json(folder, _):
+    """With the whole numbers bare, and the other keys in quotes."""
+    lines = (json.dumps(row) for row in TEXTS.to_pylist())
+    (folder / "in.jsonl").write_text(re.sub(r'"([1-9]\d+)"', r"\1", "\n".join(lines)))
+    return folder / "in.jsonl"
 
 
 SOURCES = {
@@ -93,7 +111,9 @@ SOURCES = {
     "ORC": saved(pyarrow.orc.write_table, "in.orc", TABLE.set_column(2, "unsigned", TEXTS[2])),
     "CSV": saved(pyarrow.csv.write_csv, "in.csv"),
     "Excel": saved(lambda t, path: t.to_pandas().to_excel(path, index=False), "in.xlsx", TEXTS),
+    "JSON": in_json,
     "Delta": in_delta,
+    "Iceberg": in_iceberg,
     "DuckDB": in_duckdb,
     "SQLite": in_sqlite,
     "PostgreSQL": in_postgres,
@@ -129,7 +149,7 @@ def not_scanned(*_):
 )
 def test_labels_join_back_on_each_key(model, kind, sink, request, tmp_path):
     source, keep = SOURCES[kind](tmp_path, request), [*KEYS]
-    as_text = kind in ("CSV", "Excel", "Delta", "SQLite", "PostgreSQL")
+    as_text = kind in ("CSV", "Excel", "JSON", "Delta", "Iceberg", "SQLite", "PostgreSQL")
     if sink == "PostgreSQL" and not as_text:
         with refused("cannot hold column 'nanoseconds' exactly"):
             labelled(model, source, sink, request, tmp_path, keep, progress=not_scanned)

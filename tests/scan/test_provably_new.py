@@ -207,6 +207,22 @@ def test_ranges_of_dates(tmp_path):
     assert_holds(summary.update(path, where="day >= '2026-02-01'"), TABLE)
 
 
+def test_a_delta_table_its_queries_and_its_overwrites(tmp_path):
+    from deltalake import write_deltalake
+
+    write_deltalake(tmp_path, TABLE[:500])
+    summary, query = tt.summarize(tmp_path, **SMALL), {"query": "FROM data"}
+    write_deltalake(tmp_path, TABLE[500:], mode="append")
+    for options in query, {"where": "id > 5"}:
+        with refused("--assume-new"):
+            summary.update(tmp_path, **options)
+    assert_holds(summary.update(tmp_path, assume_new=True), TABLE)
+    write_deltalake(tmp_path, MORE, mode="overwrite")
+    with refused("deleted or changed"):
+        summary.update(tmp_path, assume_new=True)
+    assert_holds(summary.update(tmp_path, assume_new=True, **query), GROWN)
+
+
 def test_a_forgotten_condition(tmp_path, capsys):
     old, new = write(tmp_path / "a.parquet", TABLE), write(tmp_path / "b.parquet", MORE)
     saved, where = str(tmp_path / "s.tally"), "id % 2 = 0"
