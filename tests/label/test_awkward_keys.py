@@ -14,7 +14,6 @@ import pandas as pd
 import polars
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.feather
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
@@ -52,6 +51,11 @@ def model():
 
 def saved(write, name, table=TABLE):
     return lambda folder, _: write(table, str(folder / name)) or folder / name
+
+
+def write_ipc(table, path):
+    with pa.ipc.new_file(path, table.schema) as file:
+        file.write(table)
 
 
 def in_duckdb(folder, _):
@@ -107,7 +111,7 @@ SOURCES = {
     "pandas": lambda *_: TABLE.to_pandas(),
     "polars": lambda *_: polars.from_arrow(TABLE),
     "Parquet": saved(pq.write_table, "in.parquet"),
-    "IPC": saved(pyarrow.feather.write_feather, "in.arrow"),
+    "IPC": saved(write_ipc, "in.arrow"),
     "ORC": saved(pyarrow.orc.write_table, "in.orc", TABLE.set_column(2, "unsigned", TEXTS[2])),
     "CSV": saved(pyarrow.csv.write_csv, "in.csv"),
     "Excel": saved(lambda t, path: t.to_pandas().to_excel(path, index=False), "in.xlsx", TEXTS),
