@@ -82,6 +82,10 @@ def suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> Sugge
         return Suggestion(NUMERIC, "a quantity")
     if pa.types.is_dictionary(field.type):
         return Suggestion(CATEGORICAL, "declared as categories")
+    long = kind != "float" and hint is not Hint.AMOUNT and np.abs(numbers).max() > 2**53
+    if long and len(np.unique(numbers)) < len(distinct_values(values).drop_null()):
+        # Doubles run such long integers together, so they are judged by their digits.
+        return _for_text(values.cast(pa.string()), hint)
     if hint is Hint.DATE and any(a <= numbers.min() and numbers.max() < b for a, b in _DATE_SPANS):
         return _PERIODS
     if field.name in _UNNAMED and len(numbers) >= FEWEST_ROWS and (np.diff(numbers) > 0).all():

@@ -40,7 +40,7 @@ def test_lists_keep_their_order_and_name_a_path_once(tmp_path, monkeypatch):
     a, b = write(tmp_path / "a[1].parquet", {"n": [1]}), write(tmp_path / "a1.parquet", {"n": [2]})
     (tmp_path / "link").symlink_to(a)
     monkeypatch.chdir(tmp_path)
-    assert read([b, a, "./a1.parquet", "link"]) == {"n": [2, 1, 1]}
+    assert read([b, a, "./a1.parquet", "link"]) == {"n": [2, 1]}
 
 
 def test_partition_columns(tmp_path):

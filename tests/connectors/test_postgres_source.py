@@ -253,3 +253,13 @@ def test_a_password_with_a_space_is_hidden(postgres_address, capsys, before, for
             use(address)
         told += "".join(traceback.format_exception(caught.value))
     assert "hush" not in told
+
+
+@pytest.mark.parametrize("first", [10**18, 10**19])
+def test_a_long_primary_key_is_found_by_itself(postgres, postgres_address, tmp_path, first):
+    rows = f"({first}::numeric + n)::numeric(20) AS id, n % 2 AS odd"
+    run(postgres, f"CREATE TABLE keyed_{first} AS SELECT {rows} FROM generate_series(0, 499) n")
+    model = tt.run(postgres_address, tmp_path, 2, table=f"keyed_{first}")
+    labels = pq.read_table(tmp_path / "labels.parquet")
+    assert model.columns == ["odd"] and labels.column_names[:2] == ["id", "cluster"]
+    assert sorted(map(int, labels["id"].to_pylist())) == [*range(first, first + 500)]
