@@ -14,14 +14,12 @@ from tallytree.connectors.csv.readings import (
     type_of,
 )
 from tallytree.connectors.files.parts import FilePart, FileSource
-
-_WRITTEN = "\0as written: "
-"""Starts the names of further columns, which only those who ask for them see."""
+from tallytree.connectors.source import AS_WRITTEN
 
 
 def origin_of(name: str) -> str:
     """The file's own column behind one that was requested."""
-    return name.removeprefix(_WRITTEN)
+    return name.removeprefix(AS_WRITTEN)
 
 
 class TextPart(FilePart):
@@ -34,7 +32,7 @@ class TextPart(FilePart):
         """Take the readings that suit every file of the source."""
         self._readings = {name: readings[name] for name, kind in self.types.items() if kind is None}
         types = self.types | {name: type_of(own) for name, own in self._readings.items()}
-        written = ((_WRITTEN + name, pa.string()) for name in self._readings)
+        written = ((AS_WRITTEN + name, pa.string()) for name in self._readings)
         self.schema = pa.schema([*types.items(), *written])
 
     def converted(self, columns: Mapping[str, pa.Array], names: list[str]) -> pa.RecordBatch:
@@ -101,7 +99,7 @@ class TextSource(FileSource):
 
     def as_written(self, name: str) -> pa.Field:
         return (
-            pa.field(_WRITTEN + name, pa.string())
+            pa.field(AS_WRITTEN + name, pa.string())
             if self.respelt([name])
             else super().as_written(name)
         )
