@@ -102,7 +102,7 @@ class Model:
         """The segment of each row of `Summary.leaves()`."""
         segments = self._segments
         labels = np.append(segments.labels, -1).astype(np.int32)[segments.group]
-        return labels if segments.pool is None else labels[segments.pool]
+        return labels[segments.origin.pool]
 
     @property
     def k_scores(self) -> pa.Table | None:

@@ -40,7 +40,7 @@ def cut(old: Segments, hierarchy: Hierarchy, k: int) -> Segments:
     owner = hierarchy.dendrogram.cut(whole_number("k", k, 1, len(old.owner)))
     fit = Fit(old.scorer, owner, owner[hierarchy.fine_group], hierarchy)
     new = Segments.of(old.method, old.options, old.leaves, fit)
-    return replace(new, pool=old.pool, unpooled=old.unpooled)
+    return replace(new, pooling=old.pooling, unpooled=old.unpooled)
 
 
 def check_editable(segments: Segments) -> None:

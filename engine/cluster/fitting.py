@@ -21,7 +21,7 @@ from tallytree.cluster.methods.mixture import finished
 from tallytree.cluster.mixture.choice import MAX_K, choose_k
 from tallytree.cluster.mixture.leaves import planned_anew, searchable
 from tallytree.cluster.problem import Options, Problem, clustered_on, problem_of
-from tallytree.cluster.segments import Segments
+from tallytree.cluster.segments import Segments, Trust
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
 from tallytree.encoding.planning import checked_weights
 from tallytree.errors import TallytreeError, listing, no_such, one_of, whole_number
@@ -208,7 +208,13 @@ def _searched(
         fit = method.fit(problem, k, options, **arguments)
     segments = Segments.of(method, {"ignore_nulls": ignore_nulls}, leaves, fit)
     if chosen:
-        return replace(segments, why_k=chosen.reason, choice=chosen.choice)
+        tested = chosen.stability if method.probabilistic and options.max_size == np.inf else None
+        return replace(
+            segments,
+            why_k=chosen.reason,
+            choice=chosen.choice,
+            trust=Trust(None, tested) if tested else None,
+        )
     return (
         replace(segments, why_k="no fewer segments keep within max_size") if choosing else segments
     )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from tallytree.cluster.methods.hierarchical import Hierarchy
-from tallytree.cluster.segments import Segments
+from tallytree.cluster.segments import Pooling, Segments
 from tallytree.leaves.stats import Leaves, membership
 from tallytree.runtime.arrays import Floats, Ints, ratio, sums_by
 
@@ -16,7 +16,7 @@ _AXES = 16
 
 def pooled(segments: Segments) -> Segments:
     """Small leaves join their neighbours in the same segment. No label and no size changes."""
-    if segments.pool is not None:
+    if segments.pooling:
         return segments
     leaves, results, rows = segments.leaves, segments.results, _rows(segments.leaves)
     group = segments.group
@@ -34,7 +34,12 @@ def pooled(segments: Segments) -> Segments:
     layout = replace(leaves.layout, low=low, high=high)
     pools = replace(leaves, layout=layout, stats=leaves.stats.grouped(pool, len(first)))
     return replace(
-        segments, leaves=pools, group=group[first], results=results, pool=pool, unpooled=leaves
+        segments,
+        leaves=pools,
+        group=group[first],
+        results=results,
+        pooling=Pooling(pool, segments.problem.blurred),
+        unpooled=leaves,
     )
 
 

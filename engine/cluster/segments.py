@@ -19,7 +19,7 @@ Verdict = Literal["separate", "overlapping", "none"]
 
 @dataclass(frozen=True)
 class Trust:
-    """Both are None for segments that cannot be fitted again."""
+    """Both are None for segments that cannot be fitted again. A lone stability awaits a verdict."""
 
     verdict: Verdict | None
     stability: Stability | None
@@ -49,6 +49,17 @@ class Numbering:
 
     inherited: list[dict[str, Any] | None] | None = None
     """For each segment, the fields of its predecessor's automatic name, if it had one."""
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """What a model still knows of the summary's leaves. See `pooling`."""
+
+    pool: Ints
+    """For each of them, the model's leaf that holds it."""
+
+    blurred: float
+    """As `Problem.blurred`."""
 
 
 def by_size(weight: np.ndarray) -> Ints:
@@ -111,8 +122,8 @@ class Segments:
     everyone: GroupStats | None = None
     """All the rows of the last pass, if there was one: `stats` then equal its labels exactly."""
 
-    pool: Ints | None = None
-    """For each leaf of the summary, the one of `leaves` that holds it. See `pooling`."""
+    pooling: Pooling | None = None
+    """None while `leaves` are still the summary's own."""
 
     unpooled: Leaves | None = None
     """The leaves that it was fitted to. They are never saved."""
@@ -141,6 +152,10 @@ class Segments:
     @cached_property
     def problem(self) -> Problem:
         return Problem(self.active, self.ignores_nulls, self.method.discounts_repeats)
+
+    @property
+    def origin(self) -> Pooling:
+        return self.pooling or Pooling(np.arange(len(self.leaves)), self.problem.blurred)
 
     @property
     def next_label(self) -> int:

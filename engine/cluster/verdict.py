@@ -24,7 +24,7 @@ MOST_TESTED = 100
 
 def trust_in(segments: Segments) -> Trust:
     """Clustering two halves again takes time, so it is done when first asked for, and then kept."""
-    if segments.trust is None:
+    if segments.trust is None or (segments.trust.stability and not segments.trust.verdict):
         object.__setattr__(segments, "trust", _trust(segments))
     assert segments.trust is not None
     return segments.trust
@@ -37,12 +37,14 @@ def _trust(segments: Segments) -> Trust:
     if k == 1:
         return Trust("none", None)
     if segments.unpooled:
-        segments = replace(segments, leaves=segments.unpooled, group=segments.group[segments.pool])
+        segments = replace(
+            segments, leaves=segments.unpooled, group=segments.group[segments.origin.pool]
+        )
     problem, order = searchable(problem_of(segments.leaves, segments.ignores_nulls, discount=True))
     group, tested = segments.group[order], k <= MOST_TESTED
     with fitting_threads(None) as thread_pool:
-        stability = None
-        if tested and not given.get("init") and not given.get("max_size"):
+        stability = segments.trust.stability if segments.trust else None
+        if tested and not stability and not given.get("init") and not given.get("max_size"):
             options = Options(thread_pool, given.get("seed", 0))
             stability = _stability(segments, problem, group, options)
         return Trust(_verdict(problem, group, k, stability, segments.choice is None), stability)

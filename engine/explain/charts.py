@@ -1,13 +1,12 @@
-"""The report's pictures, as data addresses. They hold numbers only, never a user's text."""
+"""The report's pictures, as addresses of SVG. They hold numbers only, never a user's text.
+
+Importing a plotting library would take longer than summarizing a small table.
+"""
 
 import base64
-import io
+from collections.abc import Iterable
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from scipy.cluster.hierarchy import dendrogram
 
 from tallytree.cluster.segments import Segments
 from tallytree.leaves.stats import membership
@@ -22,6 +21,7 @@ _COLOURS = (
 _GREY = "#8b929c"
 _MOST_DOTS = 4000
 _MOST_NUMBERS = 60
+_WIDTH, _MARGIN = 900, 50
 
 
 def colour(number: int) -> str:
@@ -44,64 +44,79 @@ def leaf_map(segments: Segments) -> str:
 
     dots = np.argsort(-weight, kind="stable")[:: -(-len(weight) // _MOST_DOTS)]
     labels = np.append(segments.labels, -1)[segments.group[dots]]
-    axes = _axes(9, 5.2)
-    x, y = (points[dots] @ plane).T
-    areas = 3 + np.minimum(25_000 * weight[dots] / weight[dots].sum(), 500)
-    axes.scatter(x, y, areas, [colour(n) for n in labels], alpha=0.45, linewidths=0)
-    for segment in np.argsort(-sizes)[: min(np.count_nonzero(sizes), _MOST_NUMBERS)]:
-        _badge(axes, centres[segment] @ plane, segments.labels[segment])
-    axes.set_axis_off()
-    return _address(axes)
+    shown = np.argsort(-sizes)[: min(np.count_nonzero(sizes), _MOST_NUMBERS)]
+    places = np.vstack([points[dots] @ plane, centres[shown] @ plane])
+    x, y = _placed(places[:, 0], places[:, 1], 520)
+    radii = np.sqrt(1.5 + np.minimum(12_500 * weight[dots] / weight[dots].sum(), 250))
+    shapes = [*map(_dot, x, y, radii, map(colour, labels), [0.45] * len(dots))]
+    for across, down, number in zip(
+        x[len(dots) :], y[len(dots) :], segments.labels[shown], strict=True
+    ):
+        shapes += _dot(across, down, 15, "white"), _dot(across, down, 13.5, colour(number))
+        shapes.append(_text(across, down, number, 'fill="white" font-weight="bold"'))
+    return _address(shapes, 520)
 
 
 def merges(segments: Segments, linkage: Floats) -> str:
     """A hierarchy's dendrogram, from its segments up."""
+    from scipy.cluster.hierarchy import dendrogram
+
     k, owner = len(segments), segments.owner.tolist()
     for child in linkage[:, 0]:
         owner.append(owner[int(child)])
-    axes = _axes(9, 3.6)
-    dendrogram(
-        linkage,
-        k,
-        "lastp",
-        ax=axes,
-        leaf_label_func=lambda node: str(segments.labels[owner[node]]),
-        leaf_font_size=10 if k < 30 else 7,
-        link_color_func=lambda _: _COLOURS[0],
-        no_labels=k > 100,
-    )
-    axes.set(xlabel="segment", ylabel="loss from merging", yticks=[])
-    return _address(axes)
+    tree = dendrogram(linkage, k, "lastp", no_plot=True)
+    x, y = _placed(np.array(tree["icoord"]), np.array(tree["dcoord"]), 360)
+    shapes = [_line(*ends, _COLOURS[0]) for ends in zip(x, y, strict=True)]
+    feet = zip(np.linspace(x.min(), x.max(), k), tree["leaves"], strict=True)
+    size = f'font-size="{14 if k < 30 else 8}"'
+    shapes += [_text(at, 324, segments.labels[owner[node]], size) for at, node in feet if k <= 100]
+    return _address([*shapes, *_titles("segment", "loss from merging", 360)], 360)
 
 
 def evidence(gains: Floats, k: int) -> str:
-    axes, ks = _axes(9, 3), np.arange(len(gains)) + 1
-    axes.plot(ks, gains, marker="o", markersize=4, color=_COLOURS[0])
-    axes.axvline(k, color=_COLOURS[1], linestyle="--", linewidth=1)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set_xlabel("number of segments")
-    axes.set_ylabel("evidence, in nats a row", color=_COLOURS[0])
-    return _address(axes)
+    ks = np.flatnonzero(np.isfinite(gains)) + 1
+    x, y = _placed(ks.astype(np.float64), gains[ks - 1], 300)
+    x = x + 30
+    chosen = np.interp([k, k], ks, x), np.array([_MARGIN / 2, 300 - _MARGIN])
+    shapes = [_line(*chosen, _COLOURS[1], 'stroke-dasharray="5"'), _line(x, y, _COLOURS[0])]
+    shapes += [_dot(across, down, 3.5, _COLOURS[0]) for across, down in zip(x, y, strict=True)]
+    step = -(-len(ks) // 30)
+    shapes += [_text(at, 264, own) for at, own in zip(x[::step], ks[::step], strict=True)]
+    shapes += [_text(50, y[i], f"{gains[ks[i] - 1]:.2g}") for i in (y.argmin(), y.argmax())]
+    return _address([*shapes, *_titles("number of segments", "evidence, in nats a row", 300)], 300)
 
 
-def _axes(width: float, height: float) -> Axes:
-    # A bare Figure leaves alone the backend and the open figures of the caller's own pyplot.
-    axes = Figure((width, height), layout="constrained", facecolor="white").add_subplot()
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
-
-
-def _badge(axes: Axes, place: Floats, number: int) -> None:
-    box = {"boxstyle": "round,pad=0.3", "facecolor": colour(number), "edgecolor": "white"}
-    x, y = place
-    text = axes.text(
-        x, y, str(number), c="white", weight="bold", ha="center", va="center", bbox=box
+def _placed(x: Floats, y: Floats, height: int) -> tuple[Floats, Floats]:
+    """Stretched to fill a picture, within its margins."""
+    across, up = (ratio(own - own.min(), np.ptp(own)) + (np.ptp(own) == 0) / 2 for own in (x, y))
+    return _MARGIN + across * (_WIDTH - 2 * _MARGIN), height - _MARGIN - up * (
+        height - 1.5 * _MARGIN
     )
-    text.set_in_layout(False)
 
 
-def _address(axes: Axes) -> str:
-    figure, picture = axes.get_figure(root=True), io.BytesIO()
-    assert figure is not None
-    figure.savefig(picture, format="png", dpi=150, metadata={"Software": None})
-    return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+def _dot(x: float, y: float, radius: float, fill: str, opacity: float = 1) -> str:
+    return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius:.1f}" fill="{fill}" opacity="{opacity}"/>'
+
+
+def _line(x: Floats, y: Floats, stroke: str, style: str = "") -> str:
+    points = " ".join(f"{across:.1f},{down:.1f}" for across, down in zip(x, y, strict=True))
+    return f'<polyline points="{points}" fill="none" stroke="{stroke}" stroke-width="2" {style}/>'
+
+
+def _text(x: float, y: float, words: object, style: str = "") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" dy=".35em" {style}>{words}</text>'
+
+
+def _titles(below: str, beside: str, height: int) -> tuple[str, str]:
+    turned = _text(-height / 2, 14, beside, 'transform="rotate(-90)"')
+    return _text(_WIDTH / 2, height - 14, below), turned
+
+
+def _address(shapes: Iterable[str], height: int) -> str:
+    picture = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
+        f'viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="14" '
+        f'text-anchor="middle"><rect width="100%" height="100%" fill="white"/>'
+        f"{''.join(shapes)}</svg>"
+    )
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"

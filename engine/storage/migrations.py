@@ -83,7 +83,7 @@ def _records_of(details: _Document, model: _Document) -> _Document:
         "why_k": choice["reason"] if choice else details.get("why_k"),
         "choice": choice and _some(choice, "evidence", "smallest", "stability"),
         "trust": None,
-        "pool": None,
+        "pooling": None,
         "prices": details.get("prices"),
         "edits": details.get("edits"),
         "numbering": numbering if model.pop("matched") else None,

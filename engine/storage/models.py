@@ -9,11 +9,11 @@ from tallytree.cluster import methods
 from tallytree.cluster.method import EXTERNAL, RARE_GROUPS, method_named
 from tallytree.cluster.mixture.choice import Choice
 from tallytree.cluster.scorer import Scorer
-from tallytree.cluster.segments import Edits, Numbering, Segments, Trust
+from tallytree.cluster.segments import Edits, Numbering, Pooling, Segments, Trust
 from tallytree.encoding.columns import CATEGORICAL, NUMERIC, as_plain
 from tallytree.errors import TallytreeError, require
 from tallytree.leaves.stats import GroupStats, Layout, Leaves
-from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.arrays import Floats
 from tallytree.storage import envelope
 from tallytree.storage.envelope import Document
 from tallytree.storage.fields import (
@@ -38,7 +38,7 @@ _RECORDS = {
     "edits": Edits | None,
     "numbering": Numbering | None,
     "unmoved": bool,
-    "pool": Ints | None,
+    "pooling": Pooling | None,
 }
 
 
@@ -170,8 +170,8 @@ def _check_records(segments: Segments) -> None:
         segments.results.check(segments.problem, segments.owner)
     if segments.choice:
         segments.choice.check()
-    if segments.pool is not None:
-        places = np.unique(array(segments.pool, np.int64, None))
+    if segments.pooling:
+        places = np.unique(array(segments.pooling.pool, np.int64, None))
         require(np.array_equal(places, np.arange(len(segments.leaves))), "every leaf has its pool")
     require(segments.next_label > segments.labels.max(initial=-1), "the next label is new")
     inherited = (segments.numbering and segments.numbering.inherited) or [None] * len(segments)

@@ -126,8 +126,8 @@ def test_the_smallest_tables(show, columns, options):
 def test_what_summarizing_lost():
     table = pa.table({"x": [0.0, 2.0, 100.0, 102.0] * 50})
     exact, halved = (tt.summarize(table, max_leaves=n).cluster(2) for n in (64, 2))
-    assert exact._segments.problem.blurred == pytest.approx(0)
-    assert halved._segments.problem.blurred == pytest.approx(1 / 2501)
+    assert exact._segments.origin.blurred == pytest.approx(0)
+    assert halved._segments.origin.blurred == pytest.approx(1 / 2501)
 
 
 def test_segments_cut_from_noise_are_unstable():

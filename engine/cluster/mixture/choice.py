@@ -64,6 +64,8 @@ class Chosen(NamedTuple):
     reason: str
     choice: Choice
     search: Search
+    stability: Stability | None
+    """Of these segments, if the choice has tested them."""
 
 
 class _Corner(NamedTuple):
@@ -103,8 +105,9 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
 
     best, stability = search.best, np.full(max(search.best), np.nan)
     replicates, peak = Replicates(problem, options, max([k, *cliffs])), _peak(best, max(best))
+    tests: dict[int, Stability] = {}
     for cliff in reversed(cliffs):
-        tested = replicates.stability(search.shares(cliff).argmax(axis=1), cliff)
+        tested = tests[cliff] = replicates.stability(search.shares(cliff).argmax(axis=1), cliff)
         stability[cliff - 1] = tested.agreement.mean()
         if tested.overlap.mean() >= FIRM:
             k = peak = cliff
@@ -124,7 +127,9 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
         reason = f"the evidence rises up to {k} segments, and levels off there"
     else:
         reason = f"the table has no natural number of segments, and those beyond {k} add little"
-    return Chosen(k, reason, _choice(search, stability, min(max_k, max(k + 4, 10))), search)
+    return Chosen(
+        k, reason, _choice(search, stability, min(max_k, max(k + 4, 10))), search, tests.get(k)
+    )
 
 
 def _candidates(search: Search, most: int) -> tuple[int, list[int]]:
