@@ -42,6 +42,7 @@ _TAKERS = {
     "version": ("Delta and Iceberg", "Delta", "Iceberg"),
     "sheet": ("Excel", "Excel"),
     "header": ("CSV", "CSV", "Excel"),
+    "header_rows": ("CSV", "CSV", "Excel"),
     "encoding": ("CSV", "CSV"),
     "delimiter": ("CSV", "CSV"),
 }
@@ -67,6 +68,7 @@ class ReadOptions(TypedDict, total=False):
     encoding: str | None
     delimiter: str | None
     header: bool | None
+    header_rows: int | None
 
 
 def open_source(source: Any, *, writable: bool = False, **options: Unpack[ReadOptions]) -> Source:
@@ -200,7 +202,11 @@ def _open_files(files: Sequence[DataFile], label: str, options: ReadOptions) -> 
         from tallytree.connectors.csv.files import CsvPart, CsvSource
         from tallytree.connectors.csv.text import CsvOptions
 
-        text = CsvOptions(options.get("encoding"), options.get("delimiter"), options.get("header"))
+        given, header = options.get("header_rows"), options.get("header")
+        rows = 1 if given is None else whole_number("header_rows", given, 1, 20)
+        if given and header is False:
+            raise TallytreeError("header_rows was given for a file without a header. Choose one.")
+        text = CsvOptions(options.get("encoding"), options.get("delimiter"), header, rows)
         sheet = partial(SheetPart, sheet=options.get("sheet"))
         return CsvSource(files, label, text, sheet if kind == "Excel" else CsvPart)
     if kind == "JSON":
@@ -210,6 +216,8 @@ def _open_files(files: Sequence[DataFile], label: str, options: ReadOptions) -> 
     part: type[FilePart] = ParquetPart
     if kind == "Arrow":
         from tallytree.connectors.files.arrow_ipc import ArrowPart as part
+    elif kind in ("SPSS", "Stata"):
+        from tallytree.connectors.files.statistics import StatisticsPart as part
     elif kind == "ORC":
         from tallytree.connectors.files.orc import OrcPart as part
     return FileSource(each(part, files, True) if files[0].remote else map(part, files), label, {})

@@ -15,6 +15,8 @@ from tallytree.builder.state import State, Unfinished
 from tallytree.builder.weights import WeightKind
 from tallytree.connectors import ReadOptions, Request, Source, open_source
 from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Plan
+from tallytree.encoding.doubts import lookalikes
+from tallytree.encoding.missing import Missing, spelt
 from tallytree.encoding.planning import ASKED, ByName, Names, make_plan
 from tallytree.encoding.sketch import ScaleName
 from tallytree.errors import TallytreeError, Unreachable, listing, no_rows
@@ -46,6 +48,7 @@ class SummaryOptions(TypedDict, total=False):
     ordinal: ByName
     dates: ByName
     tags: ByName
+    missing: Missing
     weight: str | None
     weight_kind: WeightKind | None
     column_weights: Mapping[str, float] | None
@@ -71,6 +74,7 @@ def inspect(
     ordinal: ByName = None,
     dates: ByName = None,
     tags: ByName = None,
+    missing: Missing = None,
     weight: str | None = None,
     weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
@@ -83,7 +87,7 @@ def inspect(
     ----------
     source : path, address, data frame, Arrow object or connection
         The rows, as for `tallytree.summarize`.
-    columns, exclude, categorical, numeric, profile, ordinal, dates, tags
+    columns, exclude, categorical, numeric, profile, ordinal, dates, tags, missing
         As for `tallytree.summarize`.
     weight, weight_kind, column_weights, watermark
         As for `tallytree.summarize`.
@@ -112,10 +116,12 @@ def inspect(
             ordinal=ordinal,
             dates=dates,
             tags=tags,
+            missing=missing,
             weight=weight,
             weight_kind=weight_kind,
             column_weights=column_weights,
             watermark=watermark,
+            tell_of_doubts=True,
             mark_constants=True,
         ).shown()
 
@@ -132,6 +138,7 @@ def summarize(
     ordinal: ByName = None,
     dates: ByName = None,
     tags: ByName = None,
+    missing: Missing = None,
     weight: str | None = None,
     weight_kind: WeightKind | None = None,
     column_weights: Mapping[str, float] | None = None,
@@ -173,8 +180,11 @@ def summarize(
         days before that one. By default a date is only profiled.
     tags : dict or list of str, optional
         Text such as "a|b|c" that holds a set of tags, each with its separator if that is none of
-        "|", ";" and ",", or with a list of the tags that count. A list column holds tags by
-        default.
+        "|", ";" and ",", or with a list of the tags that count. Lists, and ticked options, are
+        tags by default.
+    missing : dict or list, optional
+        Codes for no answer, by column as in {"age": [999]}, or for every column. By default a
+        value like 999 counts as one where it repeats far from a quantity's other values.
     weight : str, optional
         The column of row weights.
     weight_kind : {"frequency", "sampling"}, optional
@@ -211,7 +221,8 @@ def summarize(
     **reading
         `where`, a condition in SQL, chooses rows. `table` or `query` chooses those of a database;
         a `query` of anything else reads the table `data`. `version` is that of a Delta or Iceberg
-        table, and `sheet` that of a workbook. `encoding`, `delimiter` and `header` describe CSV.
+        table, and `sheet` that of a workbook. `encoding`, `delimiter`, `header` and `header_rows`
+        describe CSV.
 
     Returns
     -------
@@ -252,10 +263,12 @@ def summarize(
             ordinal=ordinal,
             dates=dates,
             tags=tags,
+            missing=missing,
             weight=weight,
             weight_kind=weight_kind,
             column_weights=column_weights,
             watermark=watermark,
+            tell_of_doubts=True,
         )
         _check_usable(plan, opened)
         resumed = None
@@ -265,6 +278,10 @@ def summarize(
         if saved and resume and saved.exists():
             start, resumed = load_state(saved)
             _check_resumable(saved, start, resumed, settings, plan, opened, thread_pool)
+            if missing is not None and _codes(start.plan) != _codes(plan):
+                raise TallytreeError(
+                    f"{str(saved)!r} was started with other missing codes. Give the same."
+                )
             if resumed is None:
                 log.warning("%r is finished already.", str(path))
                 return Summary(start)
@@ -281,6 +298,7 @@ def summarize(
             aside.unlink(missing_ok=True)
     summary = Summary(state)
     _tell_what_was_left_out(summary)
+    _tell_of_values(state, codes=missing is None)
     return summary
 
 
@@ -341,6 +359,7 @@ def append(
                 raise
             if resumed or not run.nothing_new:
                 save_state(path, state)
+    _tell_of_values(state, codes=False)
     return Summary(state)
 
 
@@ -462,6 +481,10 @@ def _check_resumable(
         )
 
 
+def _codes(plan: Plan) -> dict[str, object]:
+    return {column.name: column.missing for column in plan.columns if column.missing}
+
+
 def _unfinished(path: str | Place, start: State, run: Unfinished) -> TallytreeError:
     command = "append" if start.n_rows else "summarize"
     return TallytreeError(
@@ -479,3 +502,15 @@ def _tell_what_was_left_out(summary: Summary) -> None:
         log.warning("Left out %s: %s.", listing(names), reason)
     if pooled := summary.pooled:
         log.warning("The leaves pool the rare values of %s.", listing(pooled))
+
+
+def _tell_of_values(state: State, codes: bool) -> None:
+    for column in state.plan.having(NUMERIC) if codes else ():
+        if column.missing:
+            found = ", ".join(map(spelt, column.missing))
+            log.warning(
+                "In %r, %s counts as missing. See missing= (--missing).", column.name, found
+            )
+    values = (dictionary.coded for dictionary in state.builder.dictionaries)
+    for note in lookalikes(state.plan.having(CATEGORICAL), values):
+        log.warning("%s", note)

@@ -15,7 +15,7 @@ from tallytree.api import SummaryOptions, inspect, summarize
 from tallytree.cluster.fitting import Clusterer, FitOptions, checked_options
 from tallytree.cluster.methods import MethodName
 from tallytree.connectors import ReadOptions, open_source
-from tallytree.encoding.planning import Names, names_in
+from tallytree.encoding.planning import Names, make_plan, names_in
 from tallytree.errors import TallytreeError, listing
 from tallytree.explain.describe import titles
 from tallytree.label.assign import Output
@@ -118,7 +118,7 @@ def run(
                     "that opens it."
                 )
             if fitting or k is not None or method != "mixture":
-                plan = inspect(opened, **_taken(building, keywords_of(inspect)))
+                plan = make_plan(opened, **_taken(building, keywords_of(inspect)))
                 checked_options(plan, k, method, **fitting)
             if resume and (place / OUTPUTS[0]).exists() and not [*stage.iterdir()]:
                 with replacing(summary_path) as copy, copy.open("wb") as file:

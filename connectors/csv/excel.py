@@ -70,7 +70,7 @@ class SheetPart(CsvPart):
                 pyarrow.csv.write_csv(pa.table(columns), file, plain)
         self.key = f"{path}::sheet {self.variant}"
         written = DataFile(path, "Excel", opener=partial(pa.OSFile, copy))
-        text = CsvText.of(written, CsvOptions("utf-8", ",", options.header))
+        text = CsvText.of(written, options._replace(encoding="utf-8", delimiter=","))
         for j, name in enumerate(text.names):
             evidence[name].add_typed(self._typed[j])
         return text

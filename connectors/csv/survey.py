@@ -37,6 +37,7 @@ def survey(
         if not len(columns[0]):
             continue
         if not rows:
+            _refuse_import_ids(columns, text)
             first = [column[0].as_py() for column in columns]
             numeric = [
                 j
@@ -49,7 +50,8 @@ def survey(
             if not name and column.null_count < len(column):
                 raise TallytreeError(
                     f"{header} has no name for column {j + 1}. Name it, remove the line if it is "
-                    "a title, or pass --no-header."
+                    "a title, or pass --no-header. If the header has several rows, pass "
+                    "header_rows= (--header-rows)."
                 )
             evidence[name].add(column.dictionary)
             if j in numeric and j not in strays and not evidence[name].possible:
@@ -83,10 +85,20 @@ def survey(
     if misfit := _misfit(first, last if totals == 1 else [], numeric):
         if not vouched:
             raise TallytreeError(
-                f"In {path!r}, the {misfit}. Remove the row, or pass --header if it is data."
+                f"In {path!r}, the {misfit}. Remove the row, count it in header_rows= "
+                "(--header-rows) if it belongs to the header, or pass --header if it is data."
             )
         notes.append(f"In {path!r}, the {misfit}. It is counted as data.")
     return rows, notes
+
+
+def _refuse_import_ids(columns: Sequence[pa.Array], text: CsvText) -> None:
+    for cell in filter(None, columns[0][:2].to_pylist()):
+        if cell.startswith('{"ImportId"'):
+            raise TallytreeError(
+                f"{text.found.path!r} has three header rows, as Qualtrics writes them. Pass "
+                "header_rows=3 (--header-rows 3)."
+            )
 
 
 def _totals(columns: Sequence[pa.Array]) -> int:

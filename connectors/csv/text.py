@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
@@ -29,6 +29,7 @@ class CsvOptions(NamedTuple):
     encoding: str | None
     delimiter: str | None
     header: bool | None
+    header_rows: int = 1
 
 
 @contextmanager
@@ -85,6 +86,22 @@ def _delimiter(lines: list[str], path: str) -> str:
     return best if 2 * agreeing[best] >= len(bare) > 0 else ","
 
 
+def _joined(names: list[str], lower: list[list[str]]) -> list[str]:
+    """A question that stands over several columns is told apart by the rows below it."""
+    for row in lower:
+        if all(names) and len({*names}) == len(names):
+            break
+        above = [next(filter(None, names[j::-1]), "") for j in range(len(names))]
+        spans, cells = Counter(above), (cell.strip() for cell in chain(row, repeat("")))
+        names = [
+            name
+            if name and spans[name] == 1
+            else " - ".join(filter(None, [(name or cell) and over, cell]))
+            for name, over, cell in zip(names, above, cells, strict=False)
+        ]
+    return names
+
+
 @dataclass(frozen=True)
 class CsvText:
     found: DataFile
@@ -117,12 +134,25 @@ class CsvText:
             ] or rows
         start, stop, cells = rows[0]
         names = [c.strip().strip('"') if header else f"column{i}" for i, c in enumerate(cells)]
+        if options.header_rows > 1:
+            reader = csv.reader(
+                (own.replace(delimiter, _MARK) for own in lines[stop:]), delimiter=_MARK
+            )
+            with suppress(csv.Error):
+                lower = [
+                    [c.replace(_MARK, delimiter) for c in row]
+                    for row in islice(reader, options.header_rows - 1)
+                ]
+                names, stop = _joined(names, lower), stop + reader.line_num
         if len(names) > 1 and not names[0]:
             names[0] = "column0"  # pandas and R leave their row numbers unnamed.
         try:
             refuse_duplicates(filter(None, names), repr(found.path))
         except TallytreeError as error:
-            raise TallytreeError(f"{error} If its first line is data, pass --no-header.") from None
+            raise TallytreeError(
+                f"{error} If its first line is data, pass --no-header. If the header has "
+                "several rows, pass header_rows= (--header-rows)."
+            ) from None
         spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
         data_line = stop if header else start
         return CsvText(found, options.encoding, delimiter, names, start, data_line, spaced)

@@ -16,7 +16,9 @@ from tallytree.connectors.failures import explained, reaching
 from tallytree.errors import TallytreeError
 from tallytree.runtime.stores import is_remote, open_file
 
-Format = Literal["Parquet", "DuckDB", "SQLite", "Arrow", "ORC", "JSON", "Excel", "CSV"]
+Format = Literal[
+    "Parquet", "DuckDB", "SQLite", "Arrow", "ORC", "JSON", "Excel", "SPSS", "Stata", "CSV"
+]
 
 _SUFFIXES: dict[Format, set[str]] = {
     "Parquet": {".parquet", ".parq", ".pq"},
@@ -25,6 +27,8 @@ _SUFFIXES: dict[Format, set[str]] = {
     "ORC": {".orc"},
     "JSON": {".json", ".jsonl", ".ndjson"},
     "Excel": {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"},
+    "SPSS": {".sav", ".zsav"},
+    "Stata": {".dta"},
 }
 # Text can spell a magic too, but not the byte that follows it.
 _MAGICS: dict[Format, bytes] = {
@@ -32,6 +36,8 @@ _MAGICS: dict[Format, bytes] = {
     "Parquet": rb"PAR1[\x00-\x08\x0e-\x1f]",
     "SQLite": rb"SQLite format 3\0",
     "Arrow": rb"ARROW1\0|\xff\xff\xff\xff",
+    "SPSS": rb"\$FL[23]@\(#\)",
+    "Stata": rb"<stata_dta>",
     "JSON": rb'\[?\s*\{\s*"',
 }
 CSV_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}

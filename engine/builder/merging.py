@@ -20,6 +20,7 @@ from tallytree.encoding.columns import (
     Plan,
     as_values,
 )
+from tallytree.encoding.missing import spelt
 from tallytree.encoding.scale import rescale
 from tallytree.errors import TallytreeError, listing
 from tallytree.runtime.arrays import sums_by
@@ -52,6 +53,7 @@ def merged(states: Iterable[State], assume_new: bool = False) -> State:
                 builder = state.builder.copy()
                 continue
             _check_same_columns(builder.plan, state.plan)
+            builder.plan = _with_all_codes(builder, state.builder)
             absorb(builder, state.builder, thread_pool)
         if builder is None:
             raise TallytreeError("There is nothing to merge. Give at least one summary.")
@@ -89,6 +91,30 @@ def absorb(builder: SummaryBuilder, other: SummaryBuilder, thread_pool: ThreadPo
     builder.position += other.position
     builder.weights += other.weights
     builder.watch.join(builder.chances(), other.watch.kept.recoded(moves), builder.position)
+
+
+def _with_all_codes(one: SummaryBuilder, other: SummaryBuilder) -> Plan:
+    """The first one's plan with the missing codes of both. Neither may have counted the other's."""
+    codes = [{c.name: {*c.missing} for c in own.plan.columns} for own in (one, other)]
+    for builder, mine, theirs in zip((one, other), codes, codes[::-1], strict=True):
+        ranges = zip(
+            builder.plan.having(NUMERIC), builder.sketch.low, builder.sketch.high, strict=True
+        )
+        ends = {c.name: (low, high) for c, low, high in ranges if c.kind != "text"}
+        for name in builder.plan.used:
+            for code in theirs.get(name, set()) - mine[name]:
+                if name not in ends or ends[name][0] <= code <= ends[name][1]:
+                    raise TallytreeError(
+                        f"In {name!r}, {spelt(code)} is missing in one summary and a value in "
+                        "another. Give each the same missing=."
+                    )
+    columns = (
+        replace(c, missing=tuple(sorted({*c.missing, *codes[1].get(c.name, ())}, key=str)))
+        if c.role == NUMERIC and c.kind != "text"
+        else c
+        for c in one.plan.columns
+    )
+    return replace(one.plan, columns=tuple(columns))
 
 
 def _check_same_columns(plan: Plan, other: Plan) -> None:

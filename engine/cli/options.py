@@ -64,6 +64,14 @@ def _weights(ctx: click.Context, option: click.Parameter, lists: tuple[str, ...]
     return weights or None
 
 
+def _codes(ctx: click.Context, option: click.Parameter, uses: tuple[str, ...]) -> Given | None:
+    given: Given = {}
+    for use in uses:
+        name, codes = use.split("=", 1) if "=" in use else ("*", use)
+        given.setdefault(name, []).extend(filter(None, _split(ctx, option, (codes,)) or ()))
+    return given or None
+
+
 def settings(names: str, metavar: str, text: str, listed: bool) -> click.Option:
     """Each use gives NAME=SETTING, or names alone."""
 
@@ -114,6 +122,7 @@ reading = Flags(
     flag("--encoding", "NAME", "Of CSV files, such as cp1252.  [default: utf-8]"),
     flag("--delimiter", "TEXT", "Of CSV files.  [default: detected]"),
     switch("--header/--no-header", "Whether CSV files start with their column names."),
+    flag("--header-rows", "N", "The rows that a header takes, as in survey exports.", int),
 )
 
 roles = Flags(
@@ -125,6 +134,13 @@ roles = Flags(
     settings("--ordinal", "A[=LOW,HIGH]", "Ordered categories, with their order.", listed=True),
     settings("--dates", "A[=PART,PART]", "Use a date's weekday, hour, month or age.", listed=True),
     settings("--tags", "A[=SEPARATOR]", "Text such as a|b|c that is a set of tags.", listed=False),
+    flag(
+        "--missing",
+        "[A=]CODE,CODE",
+        "Codes for no answer, in one column or in all.",
+        multiple=True,
+        callback=_codes,
+    ),
     flag("--weight", "COLUMN", "The column that says how many rows each row stands for."),
     flag("--weight-kind", "KIND", "frequency or sampling.  [default: frequency if they are whole]"),
     column_weights,

@@ -9,7 +9,6 @@ import click
 
 import tallytree as tt
 from tallytree.cli import models, options, places
-from tallytree.cli.lookalikes import tell_of_lookalikes
 from tallytree.runtime.atomic import check_output, writing
 from tallytree.runtime.stores import place_of
 
@@ -103,7 +102,6 @@ def _run(source: Sequence[str], folder: str, overwrite: bool, given: options.Giv
 
     model = tt.run(list(source), folder, overwrite=overwrite, phase=phase, **models.merging(given))
     place = place_of(folder)
-    tell_of_lookalikes(model)
     rare = places.model_at(str(place / "rare.model"))
     models.show_segments(model)
     show("", First(rare.describe(), _SHOWN_GROUPS))

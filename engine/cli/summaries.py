@@ -8,7 +8,6 @@ import click
 
 import tallytree as tt
 from tallytree.cli import options, places
-from tallytree.cli.lookalikes import tell_of_lookalikes
 from tallytree.runtime.atomic import check_output, check_summary_output
 
 
@@ -58,7 +57,6 @@ def summarize(
         summary = tt.summarize(
             opened, checkpoint=output, executor=executor, progress=progress, **given
         )
-    tell_of_lookalikes(summary)
     _show_saved(summary, output)
 
 
@@ -85,7 +83,6 @@ def append(summary: str, source: Sequence[str], scheduler: str | None = None, **
         phase("Appending") as progress,
     ):
         grown = tt.append(summary, opened, executor=executor, progress=progress, **given)
-    tell_of_lookalikes(grown)
     _show_saved(grown, summary)
 
 

@@ -21,6 +21,7 @@ from tallytree.encoding.columns import (
     plain,
 )
 from tallytree.encoding.derived import HUGE, Deriver
+from tallytree.encoding.missing import without_codes
 from tallytree.errors import TallytreeError
 from tallytree.runtime.arrays import Codes, Floats, Ints, Mask, blank, padded
 from tallytree.runtime.jit import kernel
@@ -96,9 +97,13 @@ class Converter:
         used, read = {*plan.used}, {*plan.read}
         known = [c for c in plan.columns if c.name in used or (c.part == TAG and c.origin in read)]
         self._weight, self._derive = plan.weight, Deriver(known)
+        self._with_codes = [c for c in plan.columns if c.missing and c.name in read]
         self._last: dict[str, tuple[pa.Array, pa.Array]] = {}
 
     def __call__(self, batch: pa.RecordBatch) -> Chunk:
+        for column in self._with_codes:
+            place = batch.schema.get_field_index(column.name)
+            batch = batch.set_column(place, column.name, without_codes(batch[place], column))
         arrays = self._derive(batch)
         coded = [self._coded(arrays[column.name], column) for column in self._categorical]
         numeric = [as_numbers(arrays[column.name], column) for column in self._numeric]

@@ -79,6 +79,8 @@ class Column:
     """Of ordered categories, the values from the lowest up. Any other value has no place."""
 
     derived: Derivation | None = None
+    missing: tuple[str | float, ...] = ()
+    """Codes that stand for no answer."""
 
     @property
     def origin(self) -> str:

@@ -18,12 +18,14 @@ from tallytree.encoding.columns import (
     NUMERIC,
     PERIODS,
     TAG,
+    TYPES,
     Column,
     Derivation,
     as_values,
     kind_of,
 )
 from tallytree.encoding.derived import Deriver, items_of, tag_lists
+from tallytree.encoding.roles import FEWEST_ROWS, distinct_values
 from tallytree.errors import TallytreeError, listing, one_of
 
 log = logging.getLogger("tallytree")
@@ -35,6 +37,7 @@ QUIET = 1 / 4
 """A period is opened between two neighbours that hold less than this part of an even share."""
 
 _SEPARATORS = "|;,"
+_MOST_OPTIONS, _CELLS_JUDGED = 64, 4096
 _EPOCH = date(1970, 1, 1)
 _ZONES = dict.fromkeys(["UTC", "Etc/UTC", "GMT", "+00:00"]) | {
     "CET": "Europe/Brussels",
@@ -115,6 +118,31 @@ def _quietest(values: np.ndarray, period: range) -> int | None:
 
 def may_hold_tags(kind: pa.DataType) -> bool:
     return is_list(kind) and kind_of(kind.value_type) in ("text", "integer")
+
+
+def separator_of_options(values: pa.ChunkedArray) -> str | None:
+    """The mark between ticked options, if the cells are plainly combinations of a short list.
+
+    In a name, an address or a path each part keeps its place, whereas options come first or later.
+    """
+    if len(values) - values.null_count < FEWEST_ROWS:
+        return None
+    cells = distinct_values(values).drop_null().cast(TYPES["text"])[:_CELLS_JUDGED]
+    for mark in (mark for mark in _SEPARATORS if pc.match_substring(cells, mark).true_count):
+        lists = pc.split_pattern(cells, mark)
+        lengths = pc.list_value_length(lists).to_numpy()
+        options = pc.utf8_trim_whitespace(lists.flatten()).dictionary_encode().indices.to_numpy()
+        counts, firsts = np.bincount(options), options[lengths.cumsum() - lengths]
+        leading = np.bincount(firsts, minlength=len(counts))
+        # An answer of "other" may be followed by words of the respondent's own.
+        listed = counts > 1
+        short = listed.sum() <= min(_MOST_OPTIONS, len(cells) / 1.5)
+        combined = (
+            lengths.max() > 2 and np.ptp(lengths) and counts[listed].sum() > 0.9 * len(options)
+        )
+        if short and combined and np.mean(((leading > 0) & (leading < counts))[listed]) >= 0.5:
+            return mark
+    return None
 
 
 def tag_columns(column: Column, separator: Any, values: pa.Array) -> list[Column]:

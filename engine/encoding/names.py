@@ -42,11 +42,14 @@ _NO_KEY = re.compile(
 """Words that only happen to end in "id" or "key"."""
 
 
+def words_of(name: str) -> list[str]:
+    spaced = re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()
+    return re.findall(r"zip5|[a-z]+", spaced) or [""]
+
+
 def hint_of(name: str) -> Hint:
     """The last word decides, as in `store_id`, `StoreID`, `storeid` and `store_id_2`."""
-    spaced = re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()
-    words = re.findall(r"zip5|[a-z]+", spaced) or [""]
-    *before, last = words
+    *before, last = words = words_of(name)
     if words == ["day"] or last in ("date", "dt", "datum") or "".join(words).endswith("datekey"):
         return Hint.DATE
     if last not in _KEYS | _CODES | _AMOUNTS and not _NO_KEY.fullmatch(last):

@@ -1,5 +1,6 @@
 """From the user's options and a sample of the source to a plan: roles, weights and groups."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallytree.connectors import Request, Source
 from tallytree.connectors.columns import refuse_duplicates, value_type
@@ -26,12 +28,28 @@ from tallytree.encoding.columns import (
     as_values,
     kind_of,
 )
-from tallytree.encoding.deriving import date_columns, may_hold_tags, tag_columns
+from tallytree.encoding.deriving import (
+    date_columns,
+    may_hold_tags,
+    separator_of_options,
+    tag_columns,
+)
 from tallytree.encoding.dictionary import sizes_of
+from tallytree.encoding.doubts import doubts
+from tallytree.encoding.missing import (
+    Missing,
+    as_held_by,
+    declared_codes,
+    likely_codes,
+    spelt,
+    without_codes,
+)
 from tallytree.encoding.order import given_order, ranks_for_the_tree
 from tallytree.encoding.redundancy import Sample, dependence_in, rows_to_judge
 from tallytree.encoding.roles import distinct_values, suggest
 from tallytree.errors import TallytreeError, listing, no_such, one_of
+
+log = logging.getLogger("tallytree")
 
 MOST_COLUMNS = 4096
 SAMPLE_ROWS = 65_536
@@ -42,6 +60,7 @@ _NOT_CHOSEN = "not among those chosen"
 ASKED = _EXCLUDED, _WEIGHTS, _WATERMARK, _NOT_CHOSEN
 """The reasons for which the user left a column out."""
 
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?$"
 _DERIVED = "the columns derived from it stand for it"
 
 Names = Sequence[str] | str | None
@@ -59,11 +78,13 @@ def make_plan(
     ordinal: ByName = None,
     dates: ByName = None,
     tags: ByName = None,
+    missing: Missing = None,
     weight: str | None = None,
     column_weights: Mapping[str, float] | None = None,
     weight_kind: str | None = None,
     watermark: str | None = None,
     mark_constants: bool = False,
+    tell_of_doubts: bool = False,
 ) -> Plan:
     """Give every column a role. What the user says wins over what the sample suggests.
 
@@ -100,11 +121,18 @@ def make_plan(
     table = sample_of(source, [field.name for field in fields] + [*filter(None, [weight])])
 
     planned: list[Column] = []
+    declared = declared_codes(missing, known, source.label)
     for field in source.schema:
         name = field.name
         column = Column(name, LEFT_OUT, kind_of(field.type), reasons.get(name, ""), name in named)
         column, derived = replace(column, reading=source.readings.get(name)), list[Column]()
         values = table[name] if name in table.column_names else None
+        if name not in reasons and values is not None:
+            column = replace(column, missing=as_held_by(column, declared.get(name, ())))
+            field, values = _answers(column, field, values, name not in {*roles, *separators})
+            plain = kind_of(field.type) == "text" and name not in {*roles, *separators, *parts}
+            if plain and (mark := separator_of_options(values)):
+                separators = {**separators, name: mark}
         if name in reasons:
             pass
         elif name in separators or (may_hold_tags(field.type) and name not in roles):
@@ -112,6 +140,8 @@ def make_plan(
             column = replace(column, reason=_DERIVED if derived else "it has no common tags")
         else:
             column = _with_role(column, field, values, roles.get(name), source.rows, mark_constants)
+            if column.role == NUMERIC and name not in declared:
+                column = replace(column, missing=likely_codes(column, values))
             if name in orders:
                 column = replace(
                     column, order=given_order(column, orders[name], distinct_values(values))
@@ -124,7 +154,7 @@ def make_plan(
             column = replace(column, role=LEFT_OUT, reason=_DERIVED)
         elif column.role == NUMERIC and column.kind in ("date", "timestamp") and name not in roles:
             weights |= {name: 0.0} if name in parts or name not in named else {}
-        planned += [column, *derived]
+        planned += [_explained(column), *derived]
     refuse_duplicates((column.name for column in planned), f"With those derived, {source.label}")
     plan = Plan(tuple(planned), weight, weights, weight_kind, watermark=watermark)
     _check_width(len(plan.used), source)
@@ -132,7 +162,32 @@ def make_plan(
     value_bytes = sum(int(sizes_of(distinct_values(table[name])).sum()) for name in stored)
     value_bytes //= max(len(table), 1)
     plan = replace(with_dependence(plan, table), value_bytes=value_bytes)
+    for note in doubts(plan, table) if tell_of_doubts else ():
+        log.warning("%s", note)
     return replace(plan, columns=plan.columns + ranks_for_the_tree(plan))
+
+
+def _answers(
+    column: Column, field: pa.Field, values: pa.ChunkedArray, retyped: bool
+) -> tuple[pa.Field, pa.ChunkedArray]:
+    """Without the missing codes. Text that is then all numbers is judged as numbers."""
+    if not column.missing or not len(values):
+        return field, values
+    answers = pa.chunked_array([without_codes(chunk, column) for chunk in values.chunks])
+    if retyped and column.kind == "text" and answers.null_count > values.null_count:
+        seen = distinct_values(answers).drop_null().cast(pa.large_string())
+        if len(seen) and not pc.match_substring_regex(seen, _PLAIN_NUMBER).false_count:
+            numbers = answers.cast(pa.large_string()).cast(pa.float64())
+            if suggest(as_number := field.with_type(numbers.type), numbers, None).role == NUMERIC:
+                return as_number, numbers
+    return field, answers
+
+
+def _explained(column: Column) -> Column:
+    if not column.missing or column.role == LEFT_OUT:
+        return column
+    codes = ", ".join(map(spelt, column.missing))
+    return replace(column, reason=f"{column.reason}; {codes} counted as missing")
 
 
 def _with_role(

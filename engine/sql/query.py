@@ -119,6 +119,7 @@ class _Writer:
         self._segments, self._layout = segments, segments.active.layout
         self._spelling, self._double, self._prefix = spelling, spelling.double, prefix
         self._readings = {c.name: c.reading for c in segments.leaves.layout.plan.columns}
+        self._missing = {c.name: c.missing for c in segments.leaves.layout.plan.columns}
         self._can_be_unknown = bool(self._layout.categorical) and not segments.active.pooled.any()
         """Whether a row can be wholly unknown. A pool takes in any value."""
 
@@ -191,6 +192,13 @@ class _Writer:
     def _source(self, column: Column) -> str:
         value = self._spelling.column(f"{self._prefix}row", column.origin)
         value = self._spelling.as_read(value, self._readings.get(column.origin))
+        if codes := self._missing.get(column.origin):
+            text, listed = isinstance(codes[0], str), filter(None, map(self._constant, codes))
+            held = self._spelling.cast(value, "text" if text else "double")
+            held += self._spelling.collation * text
+            value = (
+                f"CASE WHEN {held} IN ({', '.join(listed) or 'NULL'}) THEN NULL ELSE {value} END"
+            )
         if how := column.derived:
             whole = Column(how.source, NUMERIC, how.source_kind)
             return derived(value, how, self._spelling, lambda: self._number(whole))

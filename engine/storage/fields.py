@@ -124,6 +124,9 @@ def plan_from(record: Document) -> Plan:
 
 def _column_from(record: Document) -> Column:
     column = replace(Column(**record), order=tuple(record.get("order", ())), derived=None)
+    column = replace(column, missing=tuple(column.missing))
+    held = str if column.kind == "text" else float
+    require(all(type(code) is held for code in column.missing), "missing codes suit their column")
     if not record.get("derived"):
         return column
     how = Derivation(**record["derived"])
