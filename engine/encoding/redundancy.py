@@ -3,7 +3,7 @@
 A mixture takes each column for an independent witness, so zip, city, state and region would outvote
 any three other columns (local dependence, in latent class analysis). This module only records such
 columns. Whether they repeat each other for no other reason than the segments is for the mixture to
-judge: see `cluster.mixture.structure`.
+judge: see `cluster.mixture.categories`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -112,6 +112,7 @@ class _Pairs:
     """What each column tells of each other one, without the code skipped[j] of column j."""
 
     def __init__(self, levels: Codes, weight: Floats, skipped: Ints) -> None:
+        self._levels, self._weight, self._skipped = levels, weight, skipped
         self.gains = pair_gains(levels, weight, skipped)
         counts = [sums_by(v, weight * (v != code)) for v, code in zip(levels, skipped, strict=True)]
         self.entropy = np.array([max(entr(own).sum() - entr(own.sum()), 0) for own in counts])
@@ -130,7 +131,22 @@ class _Pairs:
         repeats = self.repeats | (self.repeats.T & (place >= categorical)[:, None])
         allowed = repeats & (rank[:, None] > rank) & (place < categorical)
         shares = np.where(allowed, self.shares, 0)
-        return np.where(shares.max(axis=0) > 0, shares.argmax(axis=0), -1), shares.max(axis=0)
+        parent, share = np.where(shares.max(axis=0) > 0, shares.argmax(axis=0), -1), shares.max(0)
+        for child in np.flatnonzero(parent >= 0):
+            share[child] -= self._error(child, parent[child]) / self.entropy[child]
+        return parent, np.maximum(share, 0)
+
+    def _error(self, child: int, parent: int) -> float:
+        """The standard error of a link's gain, which is 0 for a true hierarchy.
+
+        The best of several noisy parents owes about that much to luck (Breiman's rule).
+        """
+        pair = self._levels[[parent, child]].astype(np.int64)
+        weight = self._weight * (pair != self._skipped[[parent, child], None]).all(axis=0)
+        cell = np.unique(pair[0] << 16 | pair[1], return_inverse=True)[1]
+        chance = ratio(sums_by(cell, weight)[cell], sums_by(pair[0], weight)[pair[0]])
+        surprise = -np.log(np.where(weight > 0, chance, 1))
+        return float(np.sqrt(weight @ (surprise - np.average(surprise, weights=weight)) ** 2))
 
 
 def _shared_values(
