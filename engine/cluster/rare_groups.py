@@ -9,8 +9,7 @@ from scipy import sparse
 from tallytree.cluster.fitting import fitting_threads
 from tallytree.cluster.method import RARE_GROUPS, method_named
 from tallytree.cluster.methods.rare.components import LEAST_GAIN, scores
-from tallytree.cluster.methods.rare.finding import Rarity
-from tallytree.cluster.methods.rare.ranking import Limits
+from tallytree.cluster.methods.rare.finding import Limits, Rarity
 from tallytree.cluster.methods.rare.refitting import refitted
 from tallytree.cluster.mixture.choice import RARE
 from tallytree.cluster.mixture.search import FEWEST_ROWS
@@ -74,9 +73,7 @@ def rarity_of(groups: Segments) -> Rarity:
 def refitted_groups(groups: Segments, rows: GroupStats) -> Segments:
     """Fit the groups to the rows in or near them, and drop those that turn out ordinary."""
     problem, rarity = groups.problem, rarity_of(groups)
-    scorer, owner, sizes, gains = refitted(
-        problem.of_stats(rows), groups.scorer, groups.owner, rarity.gains
-    )
+    scorer, owner, sizes, gains = refitted(problem, rows, groups.scorer, groups.owner, rarity.gains)
     group = owner[scores(problem, problem.sufficient, scorer).argmax(axis=1)]
     results = Rarity(gains, rarity.limits)
     fitted = replace(groups, scorer=scorer, owner=owner, group=group, results=results)

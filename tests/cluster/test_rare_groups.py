@@ -7,9 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse, stats
 
 import tallytree as tt
 from benchmarks import planted
+from tallytree.cluster.methods.rare.components import Components, scores, trimmed_sums
+from tallytree.cluster.methods.rare.copula import Copula
 
 pytestmark = pytest.mark.slow
 
@@ -126,6 +129,91 @@ def test_a_table_without_rare_groups_gives_a_usable_model_of_none(kind, tmp_path
         connection.register("rows", table[:10])
         query = loaded.to_sql("rows", names=True)
         assert connection.sql(query).fetchnumpy()["rare_group"].tolist() == [-1] * 10
+
+
+def smooth_numbers(rows, seed):
+    """Correlated numbers without groups: skewed, capped, mostly zero, and counted."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.uniform(0.3, 0.95, (12, 1))
+    z = loadings * rng.normal(size=rows) + np.sqrt(1 - loadings**2) * rng.normal(size=(12, rows))
+    return {
+        "income": np.exp(10 + z[0]).round(),
+        "loan": np.minimum(np.exp(9 + 0.7 * z[1]).round(-2), 30_000),
+        "limit": np.minimum(np.exp(10 + z[2]).round(-2), 150_000),
+        "gains": np.maximum(z[3] - 1.3, 0).round(3) * 5000,
+        "losses": np.maximum(z[4] - 1.6, 0).round(3) * 900,
+        "accounts": np.exp(1.5 + 0.6 * z[5]).round(),
+        "age": (40 + 12 * z[6]).round().clip(18, 70),
+        "rate": (12 - 3 * z[7]).round(2),
+        "fees": np.exp(3 + z[8]).round(1) * (z[8] > 1),
+        "arrears": np.exp(5 + 2 * z[9]).round() * (z[9] > 1.2),
+        "paid_share": np.minimum(110 - 15 * z[10], 100).round(1),
+        "calls": np.floor(np.exp(1.2 * z[11])),
+    }
+
+
+@pytest.mark.parametrize(("rows", "seed"), [(4000, 0), (20_000, 1), (60_000, 2)])
+def test_skew_caps_and_correlation_make_no_group(rows, seed):
+    table = pa.table(smooth_numbers(rows, seed))
+    assert tt.summarize(table).rare_groups().refine(table).k == 0
+
+
+def test_a_ring_of_ordinary_values_is_the_only_group_among_smooth_numbers():
+    columns, rng = smooth_numbers(20_000, 3), np.random.default_rng(3)
+    for j, values in enumerate(columns.values()):
+        values[:RING] = np.quantile(values, (0.2, 0.8)[j % 2]) * rng.normal(1, 0.002, RING)
+    table = pa.table(columns)
+    labels = tt.summarize(table).rare_groups().refine(table).predict(table)
+    assert labels.max() == 0
+    assert best_f1s(np.where(np.arange(20_000) < RING, 0, -1), labels)[0] >= 0.9
+
+
+def test_overlapping_periods_have_the_same_groups(ringed):
+    table, truth, _, _ = ringed
+    one, other = (
+        tt.summarize(period).rare_groups().refine(period).predict(table)
+        for period in (table[:30_000], table[10_000:])
+    )
+    assert one.max() == other.max() == truth.max()
+    assert min(best_f1s(one, other)) >= 0.9
+
+
+def problem_of(numbers):
+    """Its leaves are the rows, and its scaled units those of the numbers."""
+    table = pa.table({f"x{j}": column for j, column in enumerate(numbers.T)})
+    return tt.summarize(table, scale="none").rare_groups()._segments.problem
+
+
+@pytest.mark.parametrize("place", [(0, 0), (1.5, 1.5), (0.6, -0.6)])
+def test_the_copula_of_gaussian_numbers_gives_the_ratio_of_their_densities(place):
+    covariance, spread = np.array([[1, 0.8], [0.8, 1]]), 0.09 * np.eye(2)
+    problem = problem_of(np.random.default_rng(0).multivariate_normal([0, 0], covariance, 8000))
+    family, place = Components(problem), np.array(place)
+    group = np.concatenate([[1, 1, 1], place, place**2 + spread.diagonal()])
+    expected = stats.multivariate_normal([0, 0], covariance + spread).logpdf(place)
+    expected -= stats.multivariate_normal(place, 2 * spread).logpdf(place)
+    found = Copula(family, family.estimate(problem.total_sums)).log_ratios(group)
+    assert found == pytest.approx(np.full((2, 1), expected), abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_and_trimmed_sums_are_those_of_a_plain_calculation(seed):
+    rng = np.random.default_rng(seed)
+    problem = problem_of(np.where(rng.random((50, 3)) < 0.1, np.nan, rng.standard_t(2, (50, 3))))
+    members = sparse.csr_array(rng.random((4, len(problem.weight))) < 0.3, dtype=np.float64)
+    lines = problem.sufficient
+    groups = Components(problem).noisy((members @ lines).toarray(), 0.1)
+    rows = problem.split(lines.toarray())
+    gaps = rows.sums[..., None] - groups.centre
+    cells = groups.log_normalizer - groups.half_precision * gaps**2
+    floored = rows.seen[..., None] * np.maximum(cells, groups.floor)
+    assert scores(problem, lines, groups) == pytest.approx(groups.bias + floored.sum(axis=1))
+
+    typical = cells > groups.floor * problem.numeric_weight[:, None]
+    assert not typical.all()
+    trimmed = problem.split(trimmed_sums(problem, lines, members, groups))
+    for found, own in zip(trimmed[2:], rows[2:], strict=True):
+        assert found == pytest.approx(np.einsum("cr,rj,rjc->cj", members.toarray(), own, typical))
 
 
 def test_copies_are_found_where_the_tree_has_merged_them_away(tmp_path):

@@ -1,7 +1,7 @@
 """Rare groups: small sets of rows that are alike, and that the large segments do not explain.
 
-A row is ordinary, with the label -1, if a mixture of large segments explains it best. A group's
-gain is the log of how many times as many rows it has as that mixture expects.
+A row is ordinary, with the label -1, if a mixture of large segments explains it best. `criterion`
+says what counts as a group.
 """
 
 from tallytree.cluster.method import RARE_GROUPS, Method

@@ -8,23 +8,28 @@ into one.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.problem import Problem
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.seeding import Random, seeded
 from tallytree.leaves.stats import membership
-from tallytree.runtime.arrays import Floats, ratio
+from tallytree.runtime.arrays import Floats, Ints, ratio
+from tallytree.runtime.jit import kernel
 from tallytree.runtime.simd import SCORES
 
 LEAST_GAIN = 3.0
-"""Nats a row, after the charges for chance: a group has at least 20 times the expected rows."""
+"""Nats a row, after the charge for chance: a group has at least 20 times the expected rows."""
 
 FLOOR = -6.0
 """The least log-density of a number, in scaled units."""
 
 ORDINARY_NOISE, GROUP_NOISE = 0.01, 0.1
 """The share of a component's categories that are taken to be drawn from the whole table."""
+
+_MARGIN = 0.25
+"""The share of a group's gain that a row must have in order to join it."""
 
 _SEGMENTS = 2 * SCORES
 
@@ -86,18 +91,77 @@ def background(problem: Problem, least: float, rng: Random) -> Floats:
     return np.vstack([large, whole])
 
 
+def with_margin(groups: Scorer, gains: Floats) -> Scorer:
+    """So that a row must be clearly unusual to join a group.
+
+    Ordinary rows outnumber a group so greatly that it would otherwise fill with their near misses.
+    """
+    return replace(groups, bias=groups.bias - _MARGIN * np.maximum(gains, 0))
+
+
 def scores(problem: Problem, lines: Floats, scorer: Scorer) -> Floats:
     """Of shape (lines, components), for sufficient statistics that may be sparse.
 
     The floor is applied to a line's mean score, since its single rows are not known.
     """
-    first = 1 + problem.n_slots
-    total: Floats = lines[:, :first] @ np.vstack([scorer.bias, scorer.table])
-    numeric = lines[:, first:]
-    numeric = numeric if isinstance(numeric, np.ndarray) else numeric.toarray()
-    seen, sums, squares = np.split(numeric[:, :, None], 3, axis=1)
-    for j, centre in enumerate(scorer.centre):
-        deviations = np.maximum(squares[:, j] - 2 * centre * sums[:, j] + seen[:, j] * centre**2, 0)
-        own = seen[:, j] * scorer.log_normalizer[j] - scorer.half_precision[j] * deviations
-        total += np.maximum(own, seen[:, j] * np.nan_to_num(scorer.floor, neginf=-1e200))
+    total: Floats = lines[:, : 1 + problem.n_slots] @ np.vstack([scorer.bias, scorer.table])
+    _add_scores(_numbers(problem, lines), _curves(scorer), scorer.floor, total)
     return total
+
+
+def trimmed_sums(
+    problem: Problem, lines: sparse.csr_array, members: sparse.csr_array, groups: Scorer
+) -> Floats:
+    """The statistics of each group's member lines, without the numbers that score the floor there.
+
+    Those are odd cells, which would widen the group's Gaussian.
+    """
+    sums: Floats = (members @ lines).toarray()
+    numbers, floors = _numbers(problem, lines), groups.floor * problem.numeric_weight
+    kept = np.zeros((len(sums), numbers.shape[1]))
+    starts, member = members.indptr.astype(np.int64), members.indices.astype(np.int64)
+    _add_typical(numbers, starts, member, _curves(groups), floors, kept)
+    sums[:, 1 + problem.n_slots :] = kept
+    return sums
+
+
+def _numbers(problem: Problem, lines: Floats) -> Floats:
+    numbers = lines[:, 1 + problem.n_slots :]
+    return np.ascontiguousarray(numbers if isinstance(numbers, np.ndarray) else numbers.toarray())
+
+
+def _curves(scorer: Scorer) -> Floats:
+    return np.array([scorer.centre, scorer.half_precision, scorer.log_normalizer], order="C")
+
+
+@kernel
+def _add_scores(numbers: Floats, curves: Floats, floor: float, total: Floats) -> None:
+    columns = curves.shape[1]
+    for line in range(len(total)):
+        own = total[line]
+        for j in range(columns):
+            seen = numbers[line, j]
+            if seen > 0:
+                mean = numbers[line, columns + j] / seen
+                variance = max(numbers[line, 2 * columns + j] / seen - mean**2, 0.0)
+                centre, half_precision, top = curves[0, j], curves[1, j], curves[2, j]
+                for c in range(len(own)):
+                    fall = half_precision[c] * (variance + (mean - centre[c]) ** 2)
+                    own[c] += seen * max(top[c] - fall, floor)
+
+
+@kernel
+def _add_typical(
+    numbers: Floats, starts: Ints, member: Ints, curves: Floats, floors: Floats, kept: Floats
+) -> None:
+    columns = curves.shape[1]
+    for c in range(len(kept)):
+        for line in member[starts[c] : starts[c + 1]]:
+            for j in range(columns):
+                seen, total = numbers[line, j], numbers[line, columns + j]
+                squares, centre = numbers[line, 2 * columns + j], curves[0, j, c]
+                fall = curves[1, j, c] * (squares - 2 * centre * total + seen * centre**2)
+                if seen * (curves[2, j, c] - floors[j]) > fall:
+                    kept[c, j] += seen
+                    kept[c, columns + j] += total
+                    kept[c, 2 * columns + j] += squares

@@ -1,5 +1,6 @@
 """Finding rare groups among the leaves and the recurring rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,21 +13,36 @@ from tallytree.cluster.methods.rare.components import (
     Components,
     background,
     scores,
+    trimmed_sums,
+    with_margin,
 )
-from tallytree.cluster.methods.rare.ranking import Candidates, Limits, ranked
+from tallytree.cluster.methods.rare.criterion import Criterion
 from tallytree.cluster.problem import Fit, Options, Problem
-from tallytree.cluster.scorer import Scorer
 from tallytree.errors import require
-from tallytree.runtime.arrays import Floats, Ints
+from tallytree.runtime.arrays import Floats, Ints, Mask
 
 _ROUNDS, _SEEDS = 8, 64
 """Groups grow from so many leaves a round. Later rounds skip the leaves that groups have taken."""
+
+_STEPS = 5
+"""How often a candidate takes in the leaves that prefer it, and is fitted to them."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    top: int
+    least: float
+    most: float
+    """The sizes of a group, in the units of `Problem.weight`."""
+
+    def allow(self, rows: Floats) -> Mask:
+        return (rows >= self.least) & (rows <= self.most)
 
 
 @dataclass(frozen=True)
 class Rarity:
     gains: Floats
-    """For each group, the log of its rows over those that the ordinary segments expect."""
+    """For each group, the log of its rows over those that the rest of the table explains."""
 
     limits: Limits
 
@@ -43,37 +59,55 @@ def fit(problem: Problem, k: None, options: Options, limits: Limits, recurring: 
     family = Components(problem)
     segments = background(problem, limits.most, np.random.default_rng(options.seed))
     ordinary = family.noisy(segments, ORDINARY_NOISE)
-    candidates = _grown(family, ordinary, limits)
-    lines = recurring.sufficient[np.flatnonzero(recurring.weight >= limits.least)].toarray()
-    copies = Candidates.of(family, lines, scores(problem, lines, ordinary).max(axis=1))
-    best = np.argsort(-copies.gains, kind="stable")[: _ROUNDS * _SEEDS]
-    candidates = candidates.joined(copies.take(best))
-    scorer, owner, gains = ranked(family, ordinary, candidates, limits)
+    criterion = Criterion(family, ordinary)
+    candidates = _copies(criterion, recurring, limits), *_grown(criterion, limits)
+    sums, lifts = (np.concatenate(parts) for parts in zip(*candidates, strict=True))
+    chosen, gains = criterion.chosen(sums, lifts)
+
+    # A candidate that is too large to be rare is a segment that the background has missed.
+    sums, rare = sums[chosen], sums[chosen, 0] <= limits.most
+    ordinary = ordinary.joined(family.noisy(sums[~rare], ORDINARY_NOISE))
+    listed = np.flatnonzero(rare)[np.argsort(-gains[rare], kind="stable")[: limits.top]]
+    scorer = ordinary.joined(with_margin(family.noisy(sums[listed], GROUP_NOISE), gains[listed]))
+    owner = np.append(np.full(len(ordinary), -1), np.arange(len(listed)))
     group = owner[scores(problem, problem.sufficient, scorer).argmax(axis=1)]
-    return Fit(scorer, owner, group, Rarity(gains, limits))
+    return Fit(scorer, owner, group, Rarity(gains[listed], limits))
 
 
-def _grown(family: Components, ordinary: Scorer, limits: Limits) -> Candidates:
-    """From each of the most unusual leaves, a group of those that prefer it to the ordinary."""
-    problem = family.problem
+def _copies(criterion: Criterion, recurring: Problem, limits: Limits) -> tuple[Floats, Floats]:
+    """The statistics and the lifts of the most promising recurring rows."""
+    sums = recurring.sufficient[np.flatnonzero(recurring.weight >= limits.least)].toarray()
+    lifts = criterion.lifts(sums, scores(recurring, sums, criterion.ordinary).max(axis=1))
+    best = np.argsort(-criterion.gains(sums, lifts), kind="stable")[: _ROUNDS * _SEEDS]
+    return sums[best], lifts[best]
+
+
+def _grown(criterion: Criterion, limits: Limits) -> Iterator[tuple[Floats, Floats]]:
+    """From each of the most unusual leaves, a group of those that prefer it to the ordinary.
+
+    Each round yields the statistics and the lifts of the groups that might be chosen.
+    """
+    family, problem = criterion.family, criterion.family.problem
     light = np.flatnonzero(problem.weight <= limits.most)
     lines, weight = problem.sufficient[light], problem.weight[light]
-    usual = scores(problem, lines, ordinary).max(axis=1)
+    usual = scores(problem, lines, criterion.ordinary).max(axis=1)
     # A lone row always gains, by being its own parameters.
     promise = (family.alone[light] - usual) / weight * (weight - 1) / (weight + 1)
     waiting = np.argsort(-promise, kind="stable")[: np.count_nonzero(promise > 0)]
-    found = Candidates(np.empty((0, problem.width)), np.empty(0), np.empty(0))
     for _ in range(_ROUNDS):
-        seeds, waiting = waiting[:_SEEDS], waiting[_SEEDS:]
-        members = sparse.eye_array(len(light), format="csr")[seeds]
-        for _ in range(3):
-            groups = family.noisy((members @ lines).toarray(), GROUP_NOISE)
+        sums, waiting = lines[waiting[:_SEEDS]].toarray(), waiting[_SEEDS:]
+        for _ in range(_STEPS):
+            groups = family.noisy(sums, GROUP_NOISE)
             prefer = (scores(problem, lines, groups) > usual[:, None]).T
-            distinct = np.unique(np.packbits(prefer, axis=1), axis=0, return_index=True)[1]
-            prefer = prefer[np.sort(distinct)]
-            members = sparse.csr_array(prefer[prefer @ weight > 1].astype(np.float64))
-        grown = Candidates.of(family, (members @ lines).toarray(), members @ usual)
-        found, taken = found.joined(grown), (grown.gains >= LEAST_GAIN) @ members
-        if not len(waiting := waiting[taken[waiting] == 0]):
+            by_members = {bits.tobytes(): c for c, bits in enumerate(np.packbits(prefer, axis=1))}
+            distinct = np.array([*by_members.values()], np.int64)
+            members = sparse.csr_array(prefer[distinct], dtype=np.float64)
+            several = np.flatnonzero(members @ weight > 1)
+            members = members[several]
+            sums = trimmed_sums(problem, lines, members, groups.take(distinct[several]))
+        lifts = criterion.lifts((members @ lines).toarray(), members @ usual)
+        promising = criterion.gains(sums, lifts) >= LEAST_GAIN
+        large_enough = promising & (sums[:, 0] >= limits.least)
+        yield sums[large_enough], lifts[large_enough]
+        if not len(waiting := waiting[(promising @ members)[waiting] == 0]):
             break
-    return found
