@@ -78,6 +78,12 @@ def rings_found(labels: np.ndarray, path: Path) -> float:
 
 
 @_score
+def groups(labels: np.ndarray, path: Path) -> float:
+    """How many groups have rows."""
+    return float(np.count_nonzero(np.bincount(labels)[1:]))
+
+
+@_score
 def mismatches(labels: np.ndarray, path: Path) -> float:
     """K-Modes cost: the mean number of columns in which a row differs from its cluster's mode."""
     columns = _columns(path)

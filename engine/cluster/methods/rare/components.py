@@ -12,6 +12,7 @@ from scipy import sparse
 
 from tallytree.cluster.latent_classes import LatentClasses
 from tallytree.cluster.problem import Problem
+from tallytree.cluster.products import Lines, scores_of
 from tallytree.cluster.scorer import Scorer
 from tallytree.cluster.seeding import Random, seeded
 from tallytree.leaves.stats import membership
@@ -104,7 +105,10 @@ def scores(problem: Problem, lines: Floats, scorer: Scorer) -> Floats:
 
     The floor is applied to a line's mean score, since its single rows are not known.
     """
-    total: Floats = lines[:, : 1 + problem.n_slots] @ np.vstack([scorer.bias, scorer.table])
+    factors = np.vstack([scorer.bias, scorer.table, np.zeros((3 * problem.n_numeric, len(scorer)))])
+    dense = isinstance(lines, np.ndarray)
+    products = lines @ factors if dense else scores_of(Lines.of(lines), factors)
+    total = np.ascontiguousarray(products[:, : len(scorer)])
     _add_scores(_numbers(problem, lines), _curves(scorer), scorer.floor, total)
     return total
 
