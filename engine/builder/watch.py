@@ -31,7 +31,7 @@ _LOW = np.uint64((1 << 20) - 1)
 _CELLS = 4096
 """A numeric column's values are counted in so many cells, by a hash of their bits."""
 
-_LOGS = np.log(np.maximum(np.arange(256), 1))
+_COPIES = np.maximum(np.arange(256), 1)
 
 
 class Judged(NamedTuple):
@@ -86,8 +86,8 @@ class Chances(NamedTuple):
 
 
 def merit(copies: Floats, surprise: Singles, rows: float) -> Floats:
-    """log(copies / expected) * log(copies)"""
-    return np.asarray((np.log(copies / rows) + surprise) * np.log(copies))
+    """log(copies / expected), less the first copy's share, since any row is like itself."""
+    return np.asarray((np.log(copies / rows) + surprise) * (1 - 1 / copies))
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Watch:
         full = len(known) >= self.most
         least = merit(self.kept.copies, own, rows).min() if full else 0.0
         counted, places = self.kept.copies.copy(), np.full(16 * (1 + len(known)), -1, np.int16)
-        limits = np.log(rows) - _LOGS + least / np.maximum(_LOGS, 1e-9)
+        limits = np.log(rows / _COPIES) + least / np.maximum(1 - 1 / _COPIES, 1e-9)
         found = _count_known(known, places, counted, judged, limits, again[:found], copies)
         self.kept = self.kept._replace(copies=counted)
         if found:

@@ -9,7 +9,7 @@ from scipy import sparse
 from tallytree.cluster.fitting import fitting_threads
 from tallytree.cluster.method import RARE_GROUPS, method_named
 from tallytree.cluster.methods.rare.components import LEAST_GAIN, scores
-from tallytree.cluster.methods.rare.finding import Limits, Rarity
+from tallytree.cluster.methods.rare.finding import CORE, Limits, Rarity
 from tallytree.cluster.methods.rare.refitting import refitted
 from tallytree.cluster.mixture.choice import RARE
 from tallytree.cluster.mixture.search import FEWEST_ROWS
@@ -62,7 +62,9 @@ def rare_groups(
         (None,) * count,
         fit.results,
     )
-    return only(found, limits.allow(stats.weight * problem.unit))
+    rows, copied = stats.weight * problem.unit, least.weight * problem.unit
+    large_enough = (rows >= limits.least) | (copied >= CORE * limits.least)
+    return only(found, large_enough & (rows <= limits.most))
 
 
 def rarity_of(groups: Segments) -> Rarity:

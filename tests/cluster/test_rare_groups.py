@@ -227,6 +227,20 @@ def test_copies_are_found_where_the_tree_has_merged_them_away(tmp_path):
     assert (labels[copies] == 0).all() and np.sum(labels >= 0) <= 55
 
 
+def test_a_few_copies_lead_to_their_group_and_are_no_group_alone():
+    rng, rows = np.random.default_rng(2), 100_000
+    codes = rng.integers(8, size=(20, rows))
+    codes[:, :40], codes[:, 40:46] = codes[:, [100]], codes[:, [200]]
+    # All but six rows of the ring differ from its pattern in two cells.
+    for _ in range(2):
+        codes[rng.integers(20, size=34), np.arange(6, 40)] += rng.integers(1, 8, 34)
+    order = rng.permutation(rows)
+    table = pa.table({f"c{j}": (own[order] % 8).astype(str) for j, own in enumerate(codes)})
+    labels = tt.summarize(table, max_leaves=64).rare_groups().refine(table).predict(table)
+    assert labels.max() == 0
+    assert best_f1s(np.where(order < 40, 0, -1), labels)[0] >= 0.9
+
+
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(1, 300), st.integers(0, 3), st.integers(0, 2), st.integers(0, 99))
 def test_any_small_table_gives_groups_within_the_limits(rows, text, numeric, seed):

@@ -24,6 +24,9 @@ from tallytree.runtime.arrays import Floats, Ints, Mask
 _ROUNDS, _SEEDS = 8, 64
 """Groups grow from so many leaves a round. Later rounds skip the leaves that groups have taken."""
 
+CORE = 1 / 4
+"""Exact copies are only the core of a group, so this share of its least size is enough."""
+
 _STEPS = 5
 """How often a candidate takes in the leaves that prefer it, and is fitted to them."""
 
@@ -76,7 +79,7 @@ def fit(problem: Problem, k: None, options: Options, limits: Limits, recurring: 
 
 def _copies(criterion: Criterion, recurring: Problem, limits: Limits) -> tuple[Floats, Floats]:
     """The statistics and the lifts of the most promising recurring rows."""
-    sums = recurring.sufficient[np.flatnonzero(recurring.weight >= limits.least)].toarray()
+    sums = recurring.sufficient[np.flatnonzero(recurring.weight >= CORE * limits.least)].toarray()
     lifts = criterion.lifts(sums, scores(recurring, sums, criterion.ordinary).max(axis=1))
     best = np.argsort(-criterion.gains(sums, lifts), kind="stable")[: _ROUNDS * _SEEDS]
     return sums[best], lifts[best]
