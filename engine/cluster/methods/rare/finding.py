@@ -79,10 +79,21 @@ def fit(problem: Problem, k: None, options: Options, limits: Limits, recurring: 
 
 def _copies(criterion: Criterion, recurring: Problem, limits: Limits) -> tuple[Floats, Floats]:
     """The statistics and the lifts of the most promising recurring rows."""
-    sums = recurring.sufficient[np.flatnonzero(recurring.weight >= CORE * limits.least)].toarray()
-    lifts = criterion.lifts(sums, scores(recurring, sums, criterion.ordinary).max(axis=1))
-    best = np.argsort(-criterion.gains(sums, lifts), kind="stable")[: _ROUNDS * _SEEDS]
-    return sums[best], lifts[best]
+    enough = np.flatnonzero(recurring.weight >= CORE * limits.least)
+    usual = scores(recurring, recurring.sufficient, criterion.ordinary).max(axis=1)
+    order = _by_promise(
+        Components(recurring).alone[enough], usual[enough], recurring.weight[enough]
+    )
+    best = enough[order[: _SEEDS + limits.top]]
+    sums = recurring.sufficient[best].toarray()
+    return sums, criterion.lifts(sums, usual[best])
+
+
+def _by_promise(alone: Floats, usual: Floats, weight: Floats) -> Ints:
+    """The leaves that would gain from being a group, the best first."""
+    # A lone row always gains, by being its own parameters.
+    promise = (alone - usual) / weight * (weight - 1) / (weight + 1)
+    return np.argsort(-promise, kind="stable")[: np.count_nonzero(promise > 0)]
 
 
 def _grown(criterion: Criterion, limits: Limits) -> Iterator[tuple[Floats, Floats]]:
@@ -94,9 +105,7 @@ def _grown(criterion: Criterion, limits: Limits) -> Iterator[tuple[Floats, Float
     light = np.flatnonzero(problem.weight <= limits.most)
     lines, weight = problem.sufficient[light], problem.weight[light]
     usual = scores(problem, lines, criterion.ordinary).max(axis=1)
-    # A lone row always gains, by being its own parameters.
-    promise = (family.alone[light] - usual) / weight * (weight - 1) / (weight + 1)
-    waiting = np.argsort(-promise, kind="stable")[: np.count_nonzero(promise > 0)]
+    waiting = _by_promise(family.alone[light], usual, weight)
     for _ in range(_ROUNDS):
         sums, waiting = lines[waiting[:_SEEDS]].toarray(), waiting[_SEEDS:]
         for _ in range(_STEPS):
