@@ -69,7 +69,7 @@ class Segment:
     """For CLICK, the rule that defines the segment; of many, the first few."""
 
     expected: float | None = None
-    """For a rare group, how many such rows the large segments would give by chance."""
+    """For a rare group, how many such rows the rest of the table would give by chance."""
 
     within: tuple[str, ...] = ()
     """The names of the segments that it was split from. Its traits compare it with the last."""
