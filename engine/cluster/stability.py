@@ -13,7 +13,7 @@ import numpy as np
 from tallytree.cluster.agreement import agreement, contingency, overlaps
 from tallytree.cluster.problem import Options, Problem
 from tallytree.cluster.scorer import Scorer
-from tallytree.runtime.arrays import Floats, Ints, ratio
+from tallytree.runtime.arrays import Floats, Ints, Mask, ratio, sums_by
 from tallytree.runtime.threads import ThreadPool
 
 FIRM = 0.75
@@ -55,6 +55,10 @@ class Halves:
             leaves = replace(problem.leaves, stats=stats, evidence=float(share @ problem.weight))
             halves.append(Problem(leaves, problem.ignores_nulls, problem.discounts))
         return halves
+
+    def in_both(self, group: Ints, k: int) -> Mask:
+        """Whether each segment has rows in both halves. One that is a single leaf may not."""
+        return np.asarray(np.all([sums_by(group, own, k) > 0 for own in self._shares], axis=0))
 
     def labels(self, scorer: Scorer) -> Ints:
         """The best component for every leaf."""

@@ -54,7 +54,10 @@ def _mixtures(
     quick, order = searchable(problem)
     with fitting_threads(threads) as thread_pool:
         check_k(ks[-1], problem, options := Options(thread_pool, seed))
-        search, replicates = Search(quick, options, ks[-1]), Replicates(quick, options, ks[-1])
+        search, replicates = (
+            Search(quick, options, ks[-1]),
+            Replicates(quick, options, range(2, max(ks[-1], 2) + 1)),
+        )
         for k in ks:
             search.improve(range(k, k + 1))
         for k in ks:

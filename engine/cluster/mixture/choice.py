@@ -37,6 +37,9 @@ RARE = 0.01
 NEARLY_ALL = 0.95
 """While one segment holds more of the rows than this, the others only set some odd rows aside."""
 
+_BEYOND = 3
+"""A closer search seldom moves the end of the rise by more."""
+
 _FROM_THE_START = 8
 """So few segments are also reached by halving all the way up from one."""
 
@@ -76,17 +79,23 @@ class _Corner(NamedTuple):
     following: float
 
 
+class _Test(NamedTuple):
+    of: Judged
+    stability: Stability
+    passed: bool
+
+
 class Replicates:
     """The same search in two halves of the rows, made when it is first needed."""
 
-    def __init__(self, problem: Problem, options: Options, most: int) -> None:
-        self._halves, self._options, self._most = Halves(problem, options), options, most
+    def __init__(self, problem: Problem, options: Options, ks: range) -> None:
+        self._halves, self._ks = Halves(problem, options), ks
         self._searches: dict[Problem, Search] = {}
 
     def stability(self, group: Ints, k: int) -> Stability:
         def labels(half: Problem, options: Options) -> Ints:
             if half not in self._searches:
-                self._searches[half] = Search(half, options, self._most)
+                self._searches[half] = Search(half, options, self._ks[-1], self._ks[0])
             (search := self._searches[half]).restart(k)
             search.improve(range(k, k + 1))
             return self._halves.labels(
@@ -95,23 +104,24 @@ class Replicates:
 
         return self._halves.stability(group, k, labels)
 
+    def test(self, search: Search, k: int) -> "_Test":
+        """A segment that only one half holds cannot come back, and is left to its evidence."""
+        stability = self.stability(group := search.shares(k).argmax(axis=1), k)
+        overlap = stability.overlap[self._halves.in_both(group, k)]
+        return _Test(search.best[k], stability, bool(len(overlap) and overlap.mean() >= FIRM))
+
 
 def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
     """`max_k` only caps the result: a wider search is made only if the usual one is too narrow."""
     search = Search(problem, options, MAX_K)
-    k, cliffs = _candidates(search, MAX_K)
+    k, tests = _settled(search, MAX_K, options)
     if k > MAX_K < max_k:
-        k, cliffs = _candidates(search := Search(problem, options, max_k), max_k)
+        k, tests = _settled(search := Search(problem, options, max_k), max_k, options)
 
     best, stability = search.best, np.full(max(search.best), np.nan)
-    replicates, peak = Replicates(problem, options, max([k, *cliffs])), _peak(best, max(best))
-    tests: dict[int, Stability] = {}
-    for cliff in reversed(cliffs):
-        tested = tests[cliff] = replicates.stability(search.shares(cliff).argmax(axis=1), cliff)
-        stability[cliff - 1] = tested.agreement.mean()
-        if tested.overlap.mean() >= FIRM:
-            k = peak = cliff
-            break
+    current = {own: test.stability for own, test in tests.items() if test.of is best[own]}
+    stability[[own - 1 for own in current]] = [own.agreement.mean() for own in current.values()]
+    peak = k if k in current and tests[k].passed else _peak(best, max(best))
     # One small step to segments of a fair size is no sign that the model fits badly.
     if peak == k + 1 and best[peak].sizes.min() >= FAIR_PART * search.evidence.rows / peak:
         k = peak
@@ -128,17 +138,18 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
     else:
         reason = f"the table has no natural number of segments, and those beyond {k} add little"
     return Chosen(
-        k, reason, _choice(search, stability, min(max_k, max(k + 4, 10))), search, tests.get(k)
+        k, reason, _choice(search, stability, min(max_k, max(k + 4, 10))), search, current.get(k)
     )
 
 
-def _candidates(search: Search, most: int) -> tuple[int, list[int]]:
-    """The last corner with a large step, or the first that divides the bulk of the rows;
-    and the corners after it that end the rise.
+def _settled(search: Search, most: int, options: Options) -> tuple[int, dict[int, _Test]]:
+    """The last corner that has a large step, or is the first to divide the bulk of the rows, or
+    ends the rise and comes back; and the tests that were made.
 
-    Each of them gets a closer search, which can change the corners, until they stay.
+    Each such corner gets a closer search, which can change the corners, until they stay.
     """
     rows, best, improved = search.evidence.rows, search.best, set[int]()
+    replicates, tests = None, dict[int, _Test]()
     while True:
         corners = [*_corners(best)]
         large = [
@@ -151,10 +162,22 @@ def _candidates(search: Search, most: int) -> tuple[int, list[int]]:
             for k, step, following in corners
             if last < k <= most and step >= CLIFF * (following + np.log1p(rows))
         ]
-        if last > most or not (waiting := {last, last + 1, *cliffs} - improved):
-            return last, cliffs
-        if (k := min(waiting)) <= last + 1:
-            search.restart(max(k, 2))
+        if last > most:
+            return last, tests
+        if waiting := {last, last + 1} - improved:
+            search.restart(max(k := min(waiting), 2))
+        else:
+            for k in reversed(cliffs):
+                if k not in tests or tests[k].of is not best[k]:
+                    ks = range(min(cliffs) - 1, k + _BEYOND + 1)
+                    replicates = replicates or Replicates(search.evidence.problem, options, ks)
+                    tests[k] = replicates.test(search, k)
+                if tests[k].passed:
+                    break
+            else:
+                return last, tests
+            if k in improved:
+                return k, tests
         search.improve(range(2 if not improved and k <= _FROM_THE_START else max(2, k - 1), k + 2))
         improved.add(k)
 

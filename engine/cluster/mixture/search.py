@@ -39,8 +39,9 @@ _Start = tuple[Callable[[int, Random], Ints], Callable[[Judged], Structure]]
 
 
 class Search:
-    def __init__(self, problem: Problem, options: Options, most: int) -> None:
-        """Descends from beyond `most` segments."""
+    def __init__(self, problem: Problem, options: Options, most: int, fewest: int = 2) -> None:
+        """Descends from beyond `most` segments to `fewest`."""
+        self._fewest = max(fewest, 2)
         self.evidence, self._rng = Evidence(problem), np.random.default_rng(options.seed)
         self.least = max(options.min_size, min(FEWEST_ROWS, self.evidence.rows / 20))
         self.best: dict[int, Judged] = {1: self.evidence.undivided}
@@ -106,7 +107,7 @@ class Search:
             rounds = 3 if shares.shape[1] > SCORES else 8
             yield (judged := self.evidence.improved(shares, structure_of(judged), rounds))
             self._fitted()
-            if (k := len(judged)) <= 2:
+            if (k := len(judged)) <= self._fewest:
                 return
             step = max(1, min(k // 6 if k <= _MANY else k, k - most if k > most else k))
             shares = self._fewer(judged, structure_of(judged), step)
