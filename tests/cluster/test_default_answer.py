@@ -165,3 +165,19 @@ def test_fitting_reports_each_solution_that_it_tries():
     calls, values = [], np.random.default_rng(0).normal(size=(2, 300))
     tt.summarize(pa.table([*values], ["x", "y"])).cluster(progress=lambda *own: calls.append(own))
     assert len(calls) > 10 and calls == [(done + 1, None) for done in range(len(calls))]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_three_tight_classes_in_few_rows_are_no_hierarchy(seed):
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(3, size=400)
+    codes = np.where(rng.random((5, 400)) < 0.015, rng.integers(8, size=(5, 400)), kind)
+    assert tt.summarize(pa.table([*codes.astype(str)], [*"abcde"])).cluster().k == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("kind", "rows", "k"), [("nested", 1_000_000, 16), ("flags", 300_000, 3)])
+def test_a_leaf_is_a_segment_only_if_its_rows_are_one(kind, rows, k, seed):
+    table = getattr(planted, kind)(seed).table(rows)
+    assert tt.summarize(table, exclude="truth").cluster().k == k

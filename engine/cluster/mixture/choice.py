@@ -123,7 +123,11 @@ def choose_k(problem: Problem, options: Options, max_k: int = MAX_K) -> Chosen:
     stability[[own - 1 for own in current]] = [own.agreement.mean() for own in current.values()]
     peak = k if k in current and tests[k].passed else _peak(best, max(best))
     # One small step to segments of a fair size is no sign that the model fits badly.
-    if peak == k + 1 and best[peak].sizes.min() >= FAIR_PART * search.evidence.rows / peak:
+    if (
+        peak == k + 1
+        and _is_clear(best, peak)
+        and best[peak].sizes.min() >= FAIR_PART * search.evidence.rows / peak
+    ):
         k = peak
 
     if best[k].evidence < DECISIVE or best[k].sizes.max() > (1 - RARE) * search.evidence.rows:
@@ -160,7 +164,9 @@ def _settled(search: Search, most: int, options: Options) -> tuple[int, dict[int
         cliffs = [
             k
             for k, step, following in corners
-            if last < k <= most and step >= CLIFF * (following + np.log1p(rows))
+            if last < k <= most
+            and step >= CLIFF * (following + np.log1p(rows))
+            and _is_clear(best, k)
         ]
         if last > most:
             return last, tests
@@ -180,6 +186,12 @@ def _settled(search: Search, most: int, options: Options) -> tuple[int, dict[int
                 return k, tests
         search.improve(range(2 if not improved and k <= _FROM_THE_START else max(2, k - 1), k + 2))
         improved.add(k)
+
+
+def _is_clear(best: dict[int, Judged], k: int) -> bool:
+    """Whether a fair part of the step to k is left after the rough charge for blending."""
+    before = best[_peak(best, k - 1)]
+    return best[k].score - before.score >= FAIR_PART * (best[k].evidence - before.evidence)
 
 
 def _peak(best: dict[int, Judged], most: int) -> int:
