@@ -132,7 +132,7 @@ class _Pairs:
         allowed = repeats & (rank[:, None] > rank) & (place < categorical)
         shares = np.where(allowed, self.shares, 0)
         parent, share = np.where(shares.max(axis=0) > 0, shares.argmax(axis=0), -1), shares.max(0)
-        for child in np.flatnonzero(parent >= 0):
+        for child in np.flatnonzero(parent >= 0).tolist():
             share[child] -= self._error(child, parent[child]) / self.entropy[child]
         return parent, np.maximum(share, 0)
 

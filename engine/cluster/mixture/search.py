@@ -25,7 +25,7 @@ from tallytree.runtime.simd import SCORES
 FEWEST_ROWS = 10
 """Fewer rows are outliers and not a segment, unless they are a twentieth of the table."""
 
-_MOST_MERGED = 1024
+_MOST_MERGED = 512
 """Merging fine groups takes time in the cube of their number."""
 
 _MANY = 64
