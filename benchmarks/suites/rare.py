@@ -38,13 +38,12 @@ def _rings(bench: Bench) -> Iterator[str]:
     )
     yield f"Rings of 100 rows found, of four in {bench.rows(RINGED[0].rows):,} rows."
     yield page.table(
-        ("contender", *(table.name for table in RINGED), "median rows fitted", "seconds in all"),
+        ("contender", *(table.name for table in RINGED), "median rows fitted"),
         (
             (
                 who,
                 *(f"{scores.rings_found(result):.0f}" for result in results),
                 sorted(result["rows"] for result in results)[1],
-                sum(result.seconds for result in results),
             )
             for who, results in field.items()
         ),

@@ -1,4 +1,4 @@
-"""Real tables: summarizing beside merely reading them, the whole job, and K-Modes beside peers."""
+"""Real tables: summarizing beside merely reading them, and K-Modes beside peers."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -28,8 +28,6 @@ def run(bench: Bench) -> Iterator[str]:
             "÷ floor",
             "one thread ÷ two",
             "peak MB",
-            "`run`, s",
-            "its peak MB",
         ),
         (_line(bench, name, table) for name, table in REAL.items()),
     )
@@ -74,7 +72,6 @@ def _line(bench: Bench, name: str, table: Table) -> tuple[object, ...]:
         bench.measure(ours.summarize_all, table),
         bench.measure(ours.summarize_all, table, 1, threads=1),
     )
-    whole = bench.measure(ours.run_command, table, 1, 150)
     ratios = two.seconds / floor.seconds, one.seconds / two.seconds
     return (
         name,
@@ -83,6 +80,4 @@ def _line(bench: Bench, name: str, table: Table) -> tuple[object, ...]:
         two.seconds,
         *ratios,
         two.peak_mb,
-        whole.seconds,
-        whole.peak_mb,
     )
