@@ -137,6 +137,7 @@ class _Estimator(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 table,
                 categorical=categorical,
                 numeric=[name for name in kinds if name not in categorical],
+                missing=[],  # An estimator takes its numbers as they are.
                 weight=weight,
                 column_weights=None if isinstance(self, Mixture) else dict.fromkeys(kinds, 1.0),
                 memory=self.memory,

@@ -84,9 +84,10 @@ def survey(
     ]
     if misfit := _misfit(first, last if totals == 1 else [], numeric):
         if not vouched:
+            more = " If it belongs to the header, pass header_rows= (--header-rows)."
             raise TallytreeError(
-                f"In {path!r}, the {misfit}. Remove the row, count it in header_rows= "
-                "(--header-rows) if it belongs to the header, or pass --header if it is data."
+                f"In {path!r}, the {misfit}. Remove the row, or pass --header if it is data."
+                + more * misfit.startswith("first")
             )
         notes.append(f"In {path!r}, the {misfit}. It is counted as data.")
     return rows, notes
