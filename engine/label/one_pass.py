@@ -32,7 +32,7 @@ from tallytree.runtime.threads import ThreadPool
 from tallytree.scan.remote import in_order, ranges
 from tallytree.storage.models import packed, unpacked
 
-_Item = tuple[pa.RecordBatch, NearRows | None]
+_Item = tuple[pa.RecordBatch, NearRows | None, int]
 
 _REACH = 3 * NEAR
 """Rows within so many nats of a rare group are spooled. If the group, once it is fitted to its
@@ -76,7 +76,8 @@ class _Job:
                 places = np.flatnonzero(near(own := for_groups(batch)) >= 0)
                 arrays: tuple[Any, ...] = own.rows.weight, own.rows.points.codes, own.rows.raw
                 rows = NearRows(places, *(array.take(places, axis=-1) for array in arrays))
-            return (labels, rows), measuring.given(batch, best)
+            empty = 0 if batch.empty is None else int(batch.empty.sum())
+            return (labels, rows, empty), measuring.given(batch, best)
 
         extra = self.output.carried.columns
         with closing(scan(leaves, pieces, self.request, work, thread_pool, extra)) as results:

@@ -27,9 +27,12 @@ class Spool:
 
     def __init__(self, labels: IO[bytes], near: IO[bytes]) -> None:
         self._labels, self._near, self._count = labels, near, 0
+        self._empty: list[int] = []
         self._writer: pa.RecordBatchStreamWriter | None = None
 
-    def write(self, labels: pa.RecordBatch, near: NearRows | None) -> None:
+    def write(self, labels: pa.RecordBatch, near: NearRows | None, empty: int) -> None:
+        """`empty` rows only hold a place, and need no key."""
+        self._empty.append(empty)
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         self._writer = self._writer or pa.ipc.new_stream(
             self._labels, labels.schema, options=options
@@ -44,7 +47,9 @@ class Spool:
         yield from pa.ipc.open_stream(self._labels)
 
     def keys(self) -> Iterator[pa.Array]:
-        return (batch.column(0) for batch in self.labels())
+        for batch, empty in zip(self.labels(), self._empty, strict=True):
+            keys = batch.column(0)
+            yield keys.drop_null() if keys.null_count == empty > 0 else keys
 
     def near(self) -> Iterator[NearRows]:
         self._near.seek(0)

@@ -56,6 +56,14 @@ def test_a_key_that_repeats_late_gives_way_to_the_position(tmp_path):
     assert "row" in check_against_the_public_calls(source, tmp_path / "out").column_names
 
 
+def test_empty_rows_do_not_spoil_the_key(tmp_path):
+    text = pq.read_table(customers(tmp_path / "in.parquet")).to_pandas().to_csv(index=False)
+    (source := tmp_path / "in.csv").write_text(text + ",,,,,,,,,\n")
+    tt.run(source, tmp_path / "out")
+    labels = pq.read_table(tmp_path / "out" / "labels.parquet")
+    assert labels[-1:].to_pylist() == [{"customer_id": None, "cluster": -1, "rare_group": -1}]
+
+
 def test_rare_rows_beyond_the_spool_are_labelled_in_a_further_pass(tmp_path, passes, monkeypatch):
     monkeypatch.setattr(one_pass, "NEAR", 1000.0)
     tt.run(source := customers(tmp_path / "in.parquet"), tmp_path / "out", **EXTRAS)
