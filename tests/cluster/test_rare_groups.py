@@ -13,6 +13,7 @@ import tallytree as tt
 from benchmarks import planted
 from tallytree.cluster.methods.rare.components import Components, scores, trimmed_sums
 from tallytree.cluster.methods.rare.copula import Copula
+from tallytree.cluster.problem import Problem
 
 pytestmark = pytest.mark.slow
 
@@ -107,7 +108,9 @@ def test_segments_and_groups_share_the_labels_and_the_report(ringed, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert page.index(rare.names[0]) < page.index("<h2>Profiles")
 
-    other = tt.summarize(table[:5000].drop_columns("amount")).rare_groups()
+    other = tt.summarize(
+        table[:5000].append_column("more", table["amount"][5000:10_000])
+    ).rare_groups()
     for wrong, message in ((other, "another summary"), (model, "rare_groups")):
         with pytest.raises(tt.TallytreeError, match=message):
             model.assign(table, tmp_path / "never.parquet", rare=wrong)
@@ -181,7 +184,8 @@ def test_overlapping_periods_have_the_same_groups(ringed):
 def problem_of(numbers):
     """Its leaves are the rows, and its scaled units those of the numbers."""
     table = pa.table({f"x{j}": column for j, column in enumerate(numbers.T)})
-    return tt.summarize(table, scale="none").rare_groups()._segments.problem
+    leaves = tt.summarize(table, scale="none").rare_groups()._segments.unpooled
+    return Problem(leaves, discount=True)
 
 
 @pytest.mark.parametrize("place", [(0, 0), (1.5, 1.5), (0.6, -0.6)])
