@@ -107,7 +107,7 @@ class Search:
             rounds = 3 if shares.shape[1] > SCORES else 8
             yield (judged := self.evidence.improved(shares, structure_of(judged), rounds))
             self._fitted()
-            if (k := len(judged)) <= self._fewest:
+            if (k := len(judged)) <= (self._fewest if self._is_valid(judged) else 2):
                 return
             step = max(1, min(k // 6 if k <= _MANY else k, k - most if k > most else k))
             shares = self._fewer(judged, structure_of(judged), step)
@@ -118,9 +118,12 @@ class Search:
         shares = self.evidence.shares(judged.scorer)
         return merged(self.evidence, shares, structure, step, self.least, price)
 
+    def _is_valid(self, judged: Judged) -> bool:
+        return bool(judged.sizes.min() >= self.least * (1 - 1e-9))
+
     def _offer(self, judged: Judged) -> None:
         k = len(judged)
-        if k > 1 and judged.sizes.min() >= self.least * (1 - 1e-9):
+        if k > 1 and self._is_valid(judged):
             rival = self.best.get(k)
             self.best[k] = rival if rival and rival.score >= judged.score else judged
 
