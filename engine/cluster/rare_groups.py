@@ -4,7 +4,6 @@ from dataclasses import replace
 from numbers import Real
 
 import numpy as np
-from scipy import sparse
 
 from tallytree.cluster.fitting import fitting_threads
 from tallytree.cluster.method import RARE_GROUPS, method_named
@@ -49,7 +48,7 @@ def rare_groups(
     # A group whose rows are spread over ordinary leaves is known only by its copies.
     count = int(fit.owner.max()) + 1
     whole, least = leaves.stats.grouped(fit.group, count), copies.grouped(of_copies, count)
-    stats = _stacked(whole, least).take(np.arange(count) + count * (least.weight > whole.weight))
+    stats = whole.stacked(least).take(np.arange(count) + count * (least.weight > whole.weight))
     found = Segments(
         method,
         {"seed": seed},
@@ -116,10 +115,3 @@ def beside(segments: Segments, groups: Segments) -> Segments:
             "Use each model by itself."
         )
     return groups
-
-
-def _stacked(one: GroupStats, other: GroupStats) -> GroupStats:
-    counts = sparse.vstack([one.counts, other.counts], format="csr")
-    return GroupStats(
-        np.append(one.weight, other.weight), counts, np.vstack([one.moments, other.moments])
-    )

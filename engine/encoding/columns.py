@@ -289,6 +289,11 @@ def as_numbers(array: pa.Array, column: Column) -> Floats:
     return numbers
 
 
+def finite_numbers(values: pa.ChunkedArray, column: Column) -> Floats:
+    numbers = np.concatenate([[], *(as_numbers(chunk, column) for chunk in values.chunks)])
+    return np.asarray(numbers[np.isfinite(numbers)])
+
+
 def _mismatch(column: Column, array: pa.Array, error: Exception) -> TallytreeError:
     wanted = "numbers" if column.role == NUMERIC else f"{column.kind} values"
     return TallytreeError(

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from tallytree.encoding.blocks import Converter, pack
-from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Plan, as_numbers
+from tallytree.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Plan, finite_numbers
 from tallytree.encoding.missing import NUMBERS
 from tallytree.encoding.names import Hint, hint_of, words_of
 from tallytree.encoding.roles import FEWEST_ROWS
-from tallytree.runtime.arrays import Floats
 
 _WEIGHT = re.compile(
     r"((survey|sample|sampling|final|person|household|instance|case|design) ?)?"
@@ -36,7 +35,7 @@ def doubts(plan: Plan, sample: pa.Table) -> Iterator[str]:
     for column in (c for c in used if not c.chosen and not c.derived):
         yield from _of_column(column, sample[column.name], plan)
     if plan.weight and not plan.weight_kind and len(sample) >= FEWEST_ROWS:
-        weight = _numbers(sample[plan.weight], Column(plan.weight, NUMERIC, "float"))
+        weight = finite_numbers(sample[plan.weight], Column(plan.weight, NUMERIC, "float"))
         if len(weight) and not (weight % 1).any() and np.quantile(weight, 0.05) > _SURVEY_WEIGHT:
             yield (
                 f"The weights {plan.weight!r} are whole, so each counts as that many rows. If they "
@@ -59,7 +58,7 @@ def _of_column(column: Column, values: pa.ChunkedArray, plan: Plan) -> Iterator[
         )
     if column.role != NUMERIC or column.kind not in NUMBERS:
         return
-    if not len(numbers := _numbers(values, column)):
+    if not len(numbers := finite_numbers(values, column)):
         return
     if plan.weight is None and _WEIGHT.fullmatch(words) and numbers.min() >= 0:
         yield (
@@ -74,11 +73,6 @@ def _of_column(column: Column, values: pa.ChunkedArray, plan: Plan) -> Iterator[
             f"{numbers[0]:.0f}, could be a spreadsheet's dates. If so, save them as dates, or name "
             "it in exclude= (--exclude)."
         )
-
-
-def _numbers(values: pa.ChunkedArray, column: Column) -> Floats:
-    numbers = np.concatenate([[], *(as_numbers(chunk, column) for chunk in values.chunks)])
-    return np.asarray(numbers[np.isfinite(numbers)])
 
 
 def _copies(plan: Plan, sample: pa.Table) -> float | None:

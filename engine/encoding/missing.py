@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallytree.encoding.columns import Column, as_numbers, as_values
+from tallytree.encoding.columns import Column, as_numbers, as_values, finite_numbers
 from tallytree.encoding.names import Hint, hint_of
 from tallytree.encoding.roles import FEWEST_ROWS
 from tallytree.errors import TallytreeError, no_such
@@ -33,13 +33,9 @@ _HIGHEST_PRICE = 9999
 
 def declared_codes(missing: Missing, known: Sequence[str], where: str) -> dict[str, list[Code]]:
     """By column, for those that the user has spoken of."""
-    by_name = (
-        {}
-        if missing is None
-        else missing
-        if isinstance(missing, Mapping)
-        else {EVERY_COLUMN: missing}
-    )
+    if missing is None:
+        return {}
+    by_name = missing if isinstance(missing, Mapping) else {EVERY_COLUMN: missing}
     for name in by_name.keys() - {*known, EVERY_COLUMN}:
         raise no_such("column", name, where, known)
     codes = {name: _listed(own) for name, own in by_name.items()}
@@ -78,8 +74,7 @@ def likely_codes(column: Column, values: pa.ChunkedArray) -> tuple[Code, ...]:
     """Of a quantity: values like 999 that repeat far from the rest, and -99 among positive ones."""
     if column.kind not in NUMBERS or len(values) < FEWEST_ROWS:
         return ()
-    numbers = np.concatenate([as_numbers(chunk, column) for chunk in values.chunks])
-    distinct, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+    distinct, counts = np.unique(finite_numbers(values, column), return_counts=True)
     repeated = distinct[(counts >= _LEAST_REPEATS) & (distinct % 1 == 0)]
     codes = [code for code in repeated.tolist() if _CODE.fullmatch(f"{code:.0f}")]
     if hint_of(column.name) is Hint.AMOUNT:

@@ -12,7 +12,7 @@ from tallytree.encoding.columns import (
     LEFT_OUT,
     NUMERIC,
     Column,
-    as_numbers,
+    finite_numbers,
     kind_of,
     plain,
 )
@@ -74,9 +74,7 @@ def suggest(field: pa.Field, values: pa.ChunkedArray, rows: int | None) -> Sugge
         return Suggestion(CATEGORICAL, "true or false")
     if kind in ("text", "binary"):
         return _for_text(values, hint)
-    column = Column(field.name, NUMERIC, kind)
-    numbers = np.concatenate([[], *(as_numbers(chunk, column) for chunk in values.chunks)])
-    numbers = numbers[np.isfinite(numbers)]
+    numbers = finite_numbers(values, Column(field.name, NUMERIC, kind))
     # pandas turns whole numbers into floats as soon as one is missing.
     if not len(numbers) or (numbers != np.floor(numbers)).any():
         return Suggestion(NUMERIC, "a quantity")

@@ -36,14 +36,10 @@ class Carried:
     @staticmethod
     def choices(source: Source, plan: Plan, keep: Sequence[str] | None) -> list["Carried"]:
         """The best first. All but the last are keys, which must prove to name each row once."""
-        keys = (
-            [Carried({name: source.as_written(name)}) for name in _ids(source, plan)]
-            if keep is None
-            else []
-        )
         if keep is not None:
-            fields = {name: source.as_written(name) for name in keep}
-        elif source.numbered:
+            return [Carried({name: source.as_written(name) for name in keep})]
+        keys = [Carried({name: source.as_written(name)}) for name in _ids(source, plan)]
+        if source.numbered:
             taken, files = source.schema.names, source.parts[0].key is not None
             fields = (
                 {

@@ -44,15 +44,15 @@ class GroupStats:
         counts = sparse.hstack([self.counts, other.counts], format="csr").sorted_indices()
         return GroupStats(self.weight, counts, np.hstack([self.moments, other.moments]))
 
+    def stacked(self, other: "GroupStats") -> "GroupStats":
+        """With the other's groups after its own."""
+        counts = sparse.vstack([self.counts, other.counts], format="csr")
+        moments = np.vstack([self.moments, other.moments])
+        return GroupStats(np.append(self.weight, other.weight), counts, moments)
+
     def plus(self, other: "GroupStats") -> "GroupStats":
         """With further rows of the same groups."""
-        counts = sparse.vstack([self.counts, other.counts], format="csr")
-        both = (
-            np.append(self.weight, other.weight),
-            counts,
-            np.vstack([self.moments, other.moments]),
-        )
-        return GroupStats(*both).grouped(np.tile(np.arange(len(self)), 2), len(self))
+        return self.stacked(other).grouped(np.tile(np.arange(len(self)), 2), len(self))
 
     def thinned(self, share: Floats) -> "GroupStats":
         """The same groups, each with a share of its weight."""
